@@ -1,0 +1,106 @@
+"""Fitting a target tokenizer to a model: the right special tokens, and no new way to lose text."""
+
+import re
+from dataclasses import replace
+
+from workbench import Context, Pipeline, Vocabulary
+from workbench_plugins.transplant import Transplant
+
+_MARKER = "▁"
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _MARKER}
+_PREPEND = {"type": "Prepend", "prepend": _MARKER}
+_SPLIT_WORDS = {
+    "type": "Split",
+    "pattern": {"String": _MARKER},
+    "behavior": "MergedWithNext",
+    "invert": False,
+}
+
+
+def fit_target(step: Transplant, source: Vocabulary, context: Context) -> Vocabulary:
+    """The target's tokens keep their ids. Whatever must be added comes after them."""
+    target = _with_every_byte(step.target, source, context)
+    if step.specials == "carry":
+        target = _with_specials_of(source, target)
+    elif "model_max_length" in source.settings:  # The context belongs to the model.
+        length = {"model_max_length": source.settings["model_max_length"]}
+        target = replace(target, settings=target.settings | length)
+    pipeline = _without_new_normalizers(target.pipeline, source.pipeline, context)
+    if pipeline.byte_level:
+        if pipeline != pipeline.without_prefix():
+            context.note("The target's add_prefix_space is off, as decoding would keep the space.")
+        return replace(target, pipeline=pipeline.without_prefix())
+    # A normalized token would only match with a word marker before it.
+    added = {piece: {**flags, "normalized": False} for piece, flags in target.added.items()}
+    return replace(target, added=added, pipeline=_exact_sentencepiece(pipeline, list(added)))
+
+
+def _with_every_byte(target: Vocabulary, source: Vocabulary, context: Context) -> Vocabulary:
+    if not set(target.missing_bytes) - set(source.missing_bytes):
+        return target
+    pipeline = target.pipeline
+    if pipeline.byte_level:
+        complete = target.appended(map(target.byte_piece, target.missing_bytes))
+    else:
+        complete = target.appended(map(target.byte_piece, range(256)))
+        pipeline = replace(pipeline, bpe=pipeline.bpe | {"byte_fallback": True})
+    context.note(f"{len(complete) - len(target)} byte tokens were appended, so no text is lost.")
+    return replace(complete, pipeline=pipeline)
+
+
+def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
+    # Some tokenizers list runs of white space as added tokens. Those are only text.
+    carried = {
+        piece: source.added[piece]
+        for piece in source.added_pieces
+        if piece.replace(_MARKER, "").strip() or piece in source.roles.values()
+    }
+    # The model expects the BOS that it was trained with, or none.
+    framing = [part for part in source.pipeline.post_processor if part["type"] != "ByteLevel"]
+    offsets = [part for part in target.pipeline.post_processor if part["type"] == "ByteLevel"]
+    return replace(
+        target.appended(carried),
+        added={**target.added, **carried},
+        pipeline=replace(target.pipeline, post_processor=offsets + framing),
+        roles=source.roles,
+        chat_templates=source.chat_templates,
+        settings=source.settings,
+    )
+
+
+def _without_new_normalizers(target: Pipeline, source: Pipeline, context: Context) -> Pipeline:
+    harmless = [*source.normalizer, _PREPEND, _MARK_SPACES]
+    if dropped := [part["type"] for part in target.normalizer if part not in harmless]:
+        context.note(
+            f"The target's normalizer ({', '.join(dropped)}) is left out, "
+            "as it changes text that the model keeps."
+        )
+    return replace(target, normalizer=[part for part in target.normalizer if part in harmless])
+
+
+def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
+    """Restate Metaspace, which loses a leading space, as Prepend and Replace, which do not."""
+    prefixed = pipeline != pipeline.without_prefix()
+    normalizer = [part for part in pipeline.normalizer if part not in (_PREPEND, _MARK_SPACES)]
+    pre_tokenizer = [
+        _SPLIT_WORDS if part["type"] == "Metaspace" else part
+        for part in pipeline.pre_tokenizer
+        if part["type"] != "Metaspace" or part.get("split", True)
+    ]
+    decoder: list[dict[str, object]] = [
+        {"type": "Replace", "pattern": {"String": _MARKER}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+    ]
+    if prefixed:
+        normalizer.append(_PREPEND)
+        decoder.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    if prefixed and added:  # Prepend also puts a space after each added token.
+        tokens = "|".join(re.escape(piece.replace(_MARKER, " ")) for piece in added)
+        decoder.append({"type": "Replace", "pattern": {"Regex": f"(?<={tokens}) "}, "content": ""})
+    return replace(
+        pipeline,
+        normalizer=[*normalizer, _MARK_SPACES],
+        pre_tokenizer=pre_tokenizer,
+        decoder=decoder,
+    )

@@ -1,0 +1,60 @@
+"""The public API: all that a plugin may import. See docs/plugins.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from workbench.corpus import Corpus
+from workbench.errors import WorkbenchError, did_you_mean
+from workbench.source import Source
+from workbench.step import Context, Step, hookimpl
+
+if TYPE_CHECKING:
+    from workbench.checkpoint.rows import float_blocks, mean_row
+    from workbench.checkpoint.tensors import Table
+    from workbench.subject import Subject
+    from workbench.vocab.counting import count_tokens
+    from workbench.vocab.load import load_vocabulary
+    from workbench.vocab.merges import Ids
+    from workbench.vocab.pipeline import Pipeline
+    from workbench.vocab.scripts import script_names
+    from workbench.vocab.vocabulary import Vocabulary
+else:
+    # These need numpy or tokenizers, which `--help` and the app should not wait for.
+    _ON_DEMAND = {
+        "Ids": "vocab.merges",
+        "Pipeline": "vocab.pipeline",
+        "Subject": "subject",
+        "Table": "checkpoint.tensors",
+        "Vocabulary": "vocab.vocabulary",
+        "count_tokens": "vocab.counting",
+        "float_blocks": "checkpoint.rows",
+        "load_vocabulary": "vocab.load",
+        "mean_row": "checkpoint.rows",
+        "script_names": "vocab.scripts",
+    }
+
+    def __getattr__(name):
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'workbench' has no attribute '{name}'")
+        return getattr(import_module(f"workbench.{_ON_DEMAND[name]}"), name)
+
+
+__all__ = [
+    "Context",
+    "Corpus",
+    "Ids",
+    "Pipeline",
+    "Source",
+    "Step",
+    "Subject",
+    "Table",
+    "Vocabulary",
+    "WorkbenchError",
+    "count_tokens",
+    "did_you_mean",
+    "float_blocks",
+    "hookimpl",
+    "load_vocabulary",
+    "mean_row",
+    "script_names",
+]

@@ -1,0 +1,1 @@
+"""Checkpoints on disk: reading them, saving them and verifying what was saved."""

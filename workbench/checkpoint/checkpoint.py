@@ -1,0 +1,124 @@
+"""A source model on disk. It is only ever read."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.checkpoint import stock
+from workbench.checkpoint.configs import GENERATION, MODEL, Configs, text_config, with_default_ids
+from workbench.checkpoint.tensors import FLOATS, StoredTensor, find_tensors
+from workbench.errors import WorkbenchError
+from workbench.files import Json, read_json
+from workbench.source import Source
+from workbench.vocab.load import load_vocabulary
+
+if TYPE_CHECKING:
+    from workbench.checkpoint.network import Network
+
+_EMBEDDING = re.compile(
+    r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings|tok_embeddings|embeddings?)\.weight$"
+)
+_HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$|^output\.weight$")
+_OTHER_TABLE = re.compile(r"embed_tokens|lm_head|embed_out|shared_head\.head")
+_IN_LAYER = re.compile(r"\.\d+\.")
+_CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+
+
+class Checkpoint:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.folder = source.path
+        self.config = self._read_config()
+        self.vocabulary = load_vocabulary(self.folder)
+        self.tensors = find_tensors(source)
+        self.embedding = self._find_embedding()
+        self.rows = self.tensors[self.embedding].shape[0]
+        self.head = self._find_own_head()
+        """The name of the output matrix, or None when it is tied to the embedding."""
+        self.table_names = [name for name in self.tensors if self._is_table(name)]
+        """Every tensor with a row for each token."""
+
+    @cached_property
+    def configs(self) -> Configs:
+        # Code that the source ships is not copied, so nothing may point to it.
+        local = ("auto_map", "tokenizer_class", "_name_or_path")
+        configs = {MODEL: {key: value for key, value in self.config.items() if key not in local}}
+        if (self.folder / GENERATION).exists():
+            configs[GENERATION] = read_json(self.folder / GENERATION)
+        return with_default_ids(configs, self.defaults["config"])
+
+    @cached_property
+    def defaults(self) -> Json:
+        """What transformers' classes fill in. Asked for late, while its import runs beside us."""
+        try:
+            return stock.class_defaults(self.folder)
+        except stock.StockError as error:
+            raise self._refusal(f"stock transformers cannot read config.json. {error}") from None
+
+    @cached_property
+    def network(self) -> "Network":
+        from workbench.checkpoint.network import Network
+
+        return Network(self)
+
+    def _refusal(self, reason: str) -> WorkbenchError:
+        return WorkbenchError(f"{self.source.root}: {reason}")
+
+    def _read_config(self) -> Json:
+        if not (self.folder / MODEL).is_file():
+            if (self.folder / "adapter_config.json").exists():
+                raise self._refusal("this is an adapter. Merge it into its base model first.")
+            raise self._refusal("a model is a folder with a config.json, and this is not one.")
+        config = read_json(self.folder / MODEL)
+        if config.get("quantization_config"):
+            raise self._refusal("this model is quantized. Start from its unquantized weights.")
+        architecture = (config.get("architectures") or _CAUSAL)[0]
+        if config.get("is_encoder_decoder") or not architecture.endswith(_CAUSAL):
+            raise self._refusal(f"{architecture} is not a decoder-only language model.")
+        return config
+
+    def _find_embedding(self) -> str:
+        rows = text_config(self.config).get("vocab_size")
+        names = [name for name in self.tensors if _EMBEDDING.search(name)]
+        # Of a tied pair, some files hold only the head.
+        names = names or [name for name in self.tensors if _HEAD.search(name)]
+        if not names:
+            raise self._refusal("none of its tensors is known as a token embedding.")
+        fitting = [name for name in names if rows in (None, self.tensors[name].shape[0])]
+        if not fitting:
+            found = self.tensors[names[0]].shape[0]
+            raise self._refusal(f"config.json says {rows:,} rows, but {names[0]} has {found:,}.")
+        return min(fitting, key=lambda name: (name.startswith("mtp."), len(name)))
+
+    def _find_own_head(self) -> str | None:
+        """The tensors decide, since the flag in the config can be wrong."""
+        names = [name for name in self.tensors if _HEAD.search(name) and name != self.embedding]
+        head = min(names, key=len, default=None)
+        levels = (self.config, text_config(self.config))
+        flagged = any(level.get("tie_word_embeddings") for level in levels)
+        if head and flagged and _same(self.tensors[head], self.tensors[self.embedding]):
+            del self.tensors[head]
+            return None
+        return head
+
+    def _is_table(self, name: str) -> bool:
+        tensor = self.tensors[name]
+        if name in (self.embedding, self.head) or _OTHER_TABLE.search(name):
+            if tensor.shape[:1] == (self.rows,) and tensor.dtype in FLOATS:
+                return True
+            if self.rows in tensor.shape or "per_layer" in name or name == self.head:
+                raise self._refusal(
+                    f"{name} ({tensor.dtype}, {list(tensor.shape)}) cannot follow the vocabulary."
+                )
+        # A width or a count of positions can equal the number of rows by chance.
+        sizes = [value for key, value in text_config(self.config).items() if "vocab" not in key]
+        if self.rows in tensor.shape and not _IN_LAYER.search(name) and self.rows not in sizes:
+            raise self._refusal(f"{name} seems to have an entry for each token, but is unknown.")
+        return False
+
+
+def _same(one: StoredTensor, other: StoredTensor) -> bool:
+    comparable = one.dtype == other.dtype and one.dtype in FLOATS
+    return comparable and np.array_equal(one.read().view(np.uint8), other.read().view(np.uint8))

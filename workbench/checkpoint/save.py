@@ -1,0 +1,67 @@
+"""Saving a model. Its folder appears whole and verified, or not at all."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+
+from workbench.checkpoint import stock, verify
+from workbench.checkpoint.configs import MODEL, set_rows
+from workbench.checkpoint.probes import probes_for
+from workbench.checkpoint.tensors import write_tensors
+from workbench.errors import WorkbenchError
+from workbench.files import Json, write_json, write_text
+from workbench.subject import Subject
+from workbench.vocab.save import name_exact_class, save_vocabulary
+
+# A list of what comes along, since a stale vocab.json or tokenizer.model wins in other tools.
+_COMPANIONS = ("*processor_config.json", "LICENSE*", "NOTICE*", "USE_*")
+
+
+def save_model(subject: Subject, destination: Path, card: str) -> None:
+    partial = destination.with_name(f".{destination.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        _write_small_files(subject, partial, card)
+        probes = probes_for(subject.vocabulary)
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(_load_as_written, subject, partial, probes)
+            write_tensors(partial, subject.checkpoint.tensors, subject.tables)
+        loaded = loading.result()
+        faults = [
+            *verify.tokenizer_faults(subject, probes, loaded),
+            *verify.weight_faults(subject, partial, loaded),
+        ]
+        if faults:
+            listed = "".join(f"\n- {fault}" for fault in faults)
+            raise WorkbenchError(f"The result failed verification, and was not saved.{listed}")
+        partial.rename(destination)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write_small_files(subject: Subject, folder: Path, card: str) -> None:
+    configs = deepcopy(subject.configs)
+    set_rows(configs[MODEL], len(subject.embedding), tied=subject.tied)
+    for name, config in configs.items():
+        write_json(folder / name, config)
+    save_vocabulary(subject.vocabulary, folder, subject.checkpoint.defaults["tokenizer"])
+    write_text(folder / "README.md", card)
+    for pattern in _COMPANIONS:
+        for file in filter(Path.is_file, subject.checkpoint.folder.glob(pattern)):
+            shutil.copyfile(file, folder / file.name)
+
+
+def _load_as_written(subject: Subject, folder: Path, probes: list[str]) -> Json:
+    """Ship a tokenizer class only where transformers would otherwise impose a wrong one."""
+    with suppress(stock.StockError):
+        loaded = stock.load_saved(folder, probes)
+        if not any(verify.loading_faults(subject.vocabulary, probes, loaded)):
+            return loaded
+    name_exact_class(folder)
+    try:
+        return stock.load_saved(folder, probes)
+    except stock.StockError as error:
+        raise WorkbenchError(f"transformers cannot load the result. {error}") from None

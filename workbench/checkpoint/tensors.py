@@ -1,0 +1,132 @@
+"""Safetensors files, read by offset and written as a stream, so that no body is held in memory."""
+
+import json
+import math
+import mmap
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from workbench.errors import WorkbenchError
+from workbench.files import Json, read_json, write_json
+from workbench.source import Source
+
+Table = NDArray[Any]
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
+_COPY_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    file: Path
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    nbytes: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def read(self) -> Table:
+        """A read-only view of the file. Only the rows that are used get loaded."""
+        return np.asarray(np.memmap(self.file, FLOATS[self.dtype], "r", self.start, self.shape))
+
+    def copy_to(self, out: BinaryIO) -> None:
+        end = self.start + self.nbytes
+        with self.file.open("rb") as file:
+            for start in range(self.start, end, _COPY_BYTES):
+                skip = start % mmap.ALLOCATIONGRANULARITY
+                length = skip + min(_COPY_BYTES, end - start)
+                window = mmap.mmap(
+                    file.fileno(), length, access=mmap.ACCESS_READ, offset=start - skip
+                )
+                out.write(memoryview(window)[skip:])
+
+
+def find_tensors(source: Source) -> dict[str, StoredTensor]:
+    """Every tensor of a model. From the hub, this downloads the weights."""
+    folder = source.path
+    files = [SINGLE_FILE]
+    if not (folder / SINGLE_FILE).exists() and (folder / INDEX_FILE).exists():
+        files = sorted(set(read_json(folder / INDEX_FILE).get("weight_map", {}).values()))
+    for file in files:
+        if Path(file).name != file:
+            raise WorkbenchError(f"{folder / INDEX_FILE} points outside its folder, to {file}.")
+    source.fetch(files)
+    return {name: tensor for file in files for name, tensor in _read_header(folder / file).items()}
+
+
+def _read_header(path: Path) -> dict[str, StoredTensor]:
+    if not path.is_file():
+        raise WorkbenchError(f"{path} is missing. The weights must be in safetensors files.")
+    try:
+        safe_open(path, framework="numpy")  # It validates the header, but does not give offsets.
+    except SafetensorError as error:
+        raise WorkbenchError(f"{path} is damaged or incomplete: {error}") from None
+    with path.open("rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    tensors = {}
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        start, end = entry["data_offsets"]
+        shape = tuple(entry["shape"])
+        tensors[name] = StoredTensor(path, entry["dtype"], shape, 8 + length + start, end - start)
+    return tensors
+
+
+def write_tensors(
+    folder: Path, stored: Mapping[str, StoredTensor], tables: Mapping[str, Table]
+) -> None:
+    """Write `stored` in its own shards and order, with `tables` in place of their namesakes."""
+    shards: dict[Path, list[str]] = {}
+    for name, tensor in stored.items():
+        shards.setdefault(tensor.file, []).append(name)
+    weight_map: dict[str, str] = {}
+    total = 0
+    for number, names in enumerate(shards.values(), 1):
+        file = f"model-{number:05}-of-{len(shards):05}.safetensors"
+        file = file if len(shards) > 1 else SINGLE_FILE
+        total += _write_shard(folder / file, {name: stored[name] for name in names}, tables)
+        weight_map |= dict.fromkeys(names, file)
+    if len(shards) > 1:
+        write_json(
+            folder / INDEX_FILE, {"metadata": {"total_size": total}, "weight_map": weight_map}
+        )
+
+
+def _write_shard(
+    path: Path, stored: Mapping[str, StoredTensor], tables: Mapping[str, Table]
+) -> int:
+    # Widest elements first keeps each tensor aligned, whatever the number of rows before it.
+    names = sorted(stored, key=lambda name: -stored[name].nbytes // max(stored[name].size, 1))
+    header: Json = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name in names:
+        content: Table | StoredTensor = tables.get(name, stored[name])
+        offsets = [end, end := end + content.nbytes]
+        header[name] = {
+            "dtype": stored[name].dtype,
+            "shape": content.shape,
+            "data_offsets": offsets,
+        }
+    encoded = json.dumps(header, separators=(",", ":")).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with path.open("wb") as out:
+        out.write(struct.pack("<Q", len(encoded)) + encoded)
+        for name in names:
+            if name in tables:
+                out.write(np.ascontiguousarray(tables[name]).view(np.uint8).data)
+            else:
+                stored[name].copy_to(out)
+    return end

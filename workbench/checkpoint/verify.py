@@ -1,0 +1,107 @@
+"""Finding faults in a saved model, as stock transformers sees it, before anyone can use it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from workbench.checkpoint.configs import FILTERS, MODEL, id_settings, text_config
+from workbench.checkpoint.renumber import ROLES
+from workbench.checkpoint.rows import float_blocks
+from workbench.checkpoint.tensors import find_tensors
+from workbench.files import Json
+from workbench.source import Source
+from workbench.subject import Subject
+from workbench.vocab.pipeline import flatten
+from workbench.vocab.vocabulary import Vocabulary
+
+
+def tokenizer_faults(subject: Subject, probes: list[str], loaded: Json) -> Iterator[str]:
+    """`loaded` is what `stock.load_saved` made of the folder and the probes."""
+    yield from loading_faults(subject.vocabulary, probes, loaded)
+    source = subject.checkpoint.vocabulary
+    before = source.decode(source.encode(probes))
+    lost = [
+        (probe, after)
+        for probe, kept, after in zip(probes, before, loaded["decoded"], strict=True)
+        if kept == probe != after
+    ]
+    if lost:
+        yield f"Text that the source keeps is lost: {lost[0][0]!r} comes back as {lost[0][1]!r}."
+    yield from _stale_ids(subject, loaded)
+
+
+def loading_faults(vocabulary: Vocabulary, probes: list[str], loaded: Json) -> Iterator[str]:
+    """The ways in which `AutoTokenizer` departs from the vocabulary that was scored."""
+    if loaded["pieces"] != list(vocabulary.pieces):
+        yield "AutoTokenizer numbers the tokens differently from tokenizer.json."
+    for part, component in loaded["pipeline"].items():
+        if not _same_components(flatten(component, part), getattr(vocabulary.pipeline, part)):
+            yield f"AutoTokenizer replaces the {part} of tokenizer.json."
+    if not loaded["bpe"].items() <= vocabulary.pipeline.bpe.items():
+        yield "AutoTokenizer replaces the BPE options of tokenizer.json."
+    for probe, ids, expected in zip(probes, loaded["ids"], vocabulary.encode(probes), strict=True):
+        if ids != expected:
+            yield f"AutoTokenizer and tokenizer.json give different ids for {probe!r}."
+            break
+    if loaded["framed_ids"] != vocabulary.tokenizer.encode(probes[0]).ids:
+        yield "AutoTokenizer adds other special tokens than tokenizer.json does."
+    if not vocabulary.roles.items() <= loaded["roles"].items():
+        yield "AutoTokenizer gives a special token's role to another token."
+    templates = loaded["chat_template"] or {}
+    templates = {"default": templates} if isinstance(templates, str) else templates
+    # Reading a template from a file changes its line ends, as rendering it does.
+    if _lines(templates) != _lines(dict(vocabulary.chat_templates)):
+        yield "AutoTokenizer loads another chat template."
+
+
+def _lines(templates: dict[str, str]) -> dict[str, list[str]]:
+    return {name: template.splitlines() for name, template in templates.items() if template}
+
+
+def _same_components(loaded: list[Json], written: list[Json]) -> bool:
+    """Loading fills in defaults and drops old keys, and neither changes an id."""
+    return len(loaded) == len(written) and all(
+        one[key] == other[key]
+        for one, other in zip(loaded, written, strict=True)
+        for key in one.keys() & other.keys() - {"trim_offsets"}
+        # The ByteLevel decoder has the pre-tokenizer's options, and ignores them.
+        if key == "type" or one["type"] != "ByteLevel" or "use_regex" in one
+    )
+
+
+def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
+    """Each id must name a token that it named in the source, or the heir to that role."""
+    source, result = subject.checkpoint.vocabulary, subject.vocabulary
+    before = {setting.place: setting.ids for setting in id_settings(subject.checkpoint.configs)}
+    for setting in id_settings(loaded["configs"]):
+        old_ids = before.get(setting.place, [])
+        named = {source.token_bytes[id_] for id_ in old_ids if id_ < len(source)}
+        for id_ in setting.ids:
+            if id_ >= len(result):
+                if named or setting.role in ROLES:
+                    yield f"{setting} is {id_}, beyond the {len(result):,} tokens."
+                continue
+            follows = result.token_bytes[id_] in named or id_ == result.role_id(setting.role)
+            if old_ids and not follows and setting.key not in FILTERS:
+                yield f"{setting} is stale: {id_} now names {result.pieces[id_]!r}."
+
+
+def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]:
+    saved = find_tensors(Source.model_validate(folder))
+    config = text_config(loaded["configs"][MODEL])
+    if saved.keys() != subject.checkpoint.tensors.keys():
+        yield "The saved tensors are not the source's."
+    if config.get("tie_word_embeddings", subject.tied) != subject.tied:
+        yield "tie_word_embeddings disagrees with the tensors."
+    for name in subject.tables:
+        rows = saved[name].shape[0]
+        if rows != config["vocab_size"]:
+            yield f"{name} has {rows:,} rows, but config.json says {config['vocab_size']:,}."
+        if (
+            rows < len(subject.vocabulary)
+            and subject.vocabulary is not subject.checkpoint.vocabulary
+        ):
+            yield f"{name} has {rows:,} rows for {len(subject.vocabulary):,} tokens."
+        if not all(np.isfinite(block).all() for block in float_blocks(saved[name].read())):
+            yield f"{name} holds values that are not finite."

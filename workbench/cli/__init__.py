@@ -1,0 +1,49 @@
+"""The `workbench` command. Each subcommand imports what is heavy only when it runs."""
+
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from workbench.cli import app, measure, plugins, run
+from workbench.display.text import visible
+from workbench.errors import UsageError, WorkbenchError, did_you_mean
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "app": app.open_app,
+    "run": run.run,
+    "inspect": measure.inspect,
+    "eval": measure.evaluate,
+    "plugins": plugins.list_plugins,
+}
+
+cli = typer.Typer(
+    help="Change a language model's vocabulary. `workbench [RECIPE | MODEL]` opens the app.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name, _command in _COMMANDS.items():
+    cli.command(_name)(_command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        cli(_with_command(sys.argv[1:]), prog_name="workbench")
+    except (WorkbenchError, OSError) as error:
+        print(visible(error), file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))
+
+
+def _with_command(arguments: list[str]) -> list[str]:
+    first = next(iter(arguments), "")
+    if first in (*_COMMANDS, "-h", "--help"):
+        return arguments
+    if first.isalpha() and not Path(first).exists() and (hint := did_you_mean(first, _COMMANDS)):
+        raise UsageError(f"There is no command '{first}'.{hint}")
+    return ["app", *arguments]

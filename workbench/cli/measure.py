@@ -1,0 +1,69 @@
+"""`workbench inspect` and `workbench eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli.options import AsJson, checked
+from workbench.corpus import Corpus
+from workbench.errors import UsageError
+from workbench.recipe.schema import DOCUMENTS, WINDOW_BYTES, Domain, EvalSettings
+from workbench.source import Source
+
+NamedTexts = Annotated[
+    list[str] | None,
+    typer.Option("--text", metavar="NAME=FILE", help="A domain's text. Give it once for each."),
+]
+Documents = Annotated[int, typer.Option(min=1, help="How many documents of each domain to use.")]
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(help="A hub name, a folder or a tokenizer file.")],
+    text: NamedTexts = None,
+    documents: Documents = DOCUMENTS,
+    as_json: AsJson = False,
+) -> None:
+    """Show vocabulary statistics. No weights are read."""
+    from workbench.cli.output import Monitor, print_report
+    from workbench.evaluation.measure import inspect_model
+    from workbench.evaluation.texts import read_texts
+
+    source = checked(Source, model, "MODEL")
+    texts = read_texts(_settings(text, documents)) if text else {}
+    with Monitor() as monitor:
+        inspect_model(source, texts, monitor)
+    print_report(monitor.report, as_json=as_json, full=True)
+
+
+def evaluate(
+    models: Annotated[list[str], typer.Argument(help="Hub names or folders.")],
+    text: NamedTexts = None,
+    documents: Documents = DOCUMENTS,
+    window: Annotated[
+        int, typer.Option(min=16, help="The most bytes scored at once.")
+    ] = WINDOW_BYTES,
+    as_json: AsJson = False,
+) -> None:
+    """Score models, with deltas against the first."""
+    from workbench.cli.output import Monitor, print_report
+    from workbench.evaluation.measure import evaluate_models
+    from workbench.evaluation.texts import read_texts
+
+    sources = [(model, checked(Source, model, "MODEL")) for model in models]
+    texts = read_texts(_settings(text or [], documents))
+    with Monitor() as monitor:
+        evaluate_models(sources, texts, window, monitor)
+    print_report(monitor.report, as_json=as_json, full=False)
+
+
+def _settings(texts: list[str], documents: int) -> EvalSettings:
+    domains: dict[str, Domain] = {}
+    for text in texts:
+        name, equals, file = text.partition("=")
+        if not equals:
+            name, file = Path(text).stem, text
+        if name in domains:
+            raise UsageError(f"--text {text}: the name '{name}' is given twice.")
+        domains[name] = Domain(text=checked(Corpus, file, f"--text {name}"))
+    return EvalSettings(documents=documents, domains=domains)

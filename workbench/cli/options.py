@@ -1,0 +1,20 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated, TypeVar
+
+import typer
+from pydantic import BaseModel, ValidationError
+
+from workbench.errors import UsageError
+
+T = TypeVar("T", bound=BaseModel)
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def checked(kind: type[T], value: object, argument: str) -> T:
+    from workbench.recipe.problems import explain
+
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise UsageError(f"{argument}: {explain(error.errors()[0])}") from None

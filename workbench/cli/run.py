@@ -1,0 +1,94 @@
+"""`workbench run`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from workbench.cli.options import AsJson, checked
+from workbench.display.text import visible
+from workbench.errors import UsageError, WorkbenchError
+from workbench.source import Source
+
+if TYPE_CHECKING:
+    from workbench.recipe.document import RecipeDocument
+    from workbench.runs.runner import Plan
+
+CANCELLED = 130
+
+
+def run(
+    recipe: Annotated[Path, typer.Argument(help="A YAML recipe, or - for standard input.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. Default: new, in ./runs/.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Use this model instead of the recipe's.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Such as steps.0.with.size=32000."),
+    ] = None,
+    no_eval: Annotated[bool, typer.Option("--no-eval", help="Score nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and show the plan.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a finished run.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a recipe, and save the model with its report."""
+    from workbench.checkpoint import stock
+    from workbench.registry import Registry
+
+    document = _read(recipe, model, settings or [])
+    valid = document.validate(Registry.installed())
+    if not dry_run:
+        stock.start()
+
+    from workbench.cli.output import Monitor, print_report
+    from workbench.runs import folder, runner
+
+    out = out.expanduser() if out else folder.new_folder(document.path)
+    # Whatever a plugin prints is progress, and must not mix with the result.
+    with Monitor() as monitor, redirect_stdout(sys.stderr):
+        plan = runner.prepare(valid, evaluate=not no_eval, listener=monitor)
+        report = None if dry_run else runner.execute(plan, out, force=force, listener=monitor)
+    if report is None:
+        folder.check_folder(out, plan.base.checkpoint.folder, force=force)
+        _print_plan(plan, out, as_json)
+        return
+    if as_json or report.outcome == "done":
+        print_report(report, as_json=as_json, full=False)
+    if report.outcome == "cancelled":
+        raise typer.Exit(CANCELLED)
+    if report.outcome == "failed":
+        raise WorkbenchError(f"{report.error}\nThe log is {out / folder.LOG}.")
+    if not as_json:
+        print(visible(f"\nSaved to {report.saved}"))
+
+
+def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
+    from workbench.recipe.document import RecipeDocument, from_yaml
+
+    document = (
+        RecipeDocument.parse(sys.stdin.read()) if str(path) == "-" else RecipeDocument.read(path)
+    )
+    if model is not None:
+        document.override("model", checked(Source, model, "--model").root, "--model")
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise UsageError(
+                f"--set {setting}: expected KEY=VALUE, such as steps.0.with.size=32000."
+            )
+        document.override(key.strip(), from_yaml(value, f"--set {key}"), f"--set {key}")
+    return document
+
+
+def _print_plan(plan: "Plan", out: Path, as_json: bool) -> None:
+    from workbench.recipe.document import to_yaml
+
+    documents = {name: len(texts) for name, texts in plan.texts.items()}
+    summary = {"out": str(out), "recipe": plan.recipe.pinned().to_data(), "documents": documents}
+    print(json.dumps(summary, indent=2) if as_json else visible(to_yaml(summary)).rstrip())

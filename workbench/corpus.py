@@ -1,0 +1,127 @@
+"""Users' text: files, folders and globs of plain text or JSON Lines, always streamed."""
+
+import glob
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, ConfigDict, Field, RootModel, ValidationInfo, model_validator
+
+from workbench.errors import WorkbenchError
+from workbench.files import open_text
+from workbench.paths import absolute, base_folder, no_such_path
+
+JSON_LINES = {".jsonl", ".ndjson", ".json"}
+# Read as plain text, these would give noise or count their markup as language.
+UNREADABLE = {".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".bz2", ".xz", ".zip", ".pdf"}
+DOCUMENT_CHARACTERS = 2_000
+BLOCK_CHARACTERS = 1 << 20
+BLOCK_OVERLAP = 256
+
+
+def _files(source: str) -> list[Path]:
+    matches = [source] if Path(source).exists() else glob.glob(source, recursive=True)  # noqa: PTH207
+    found: set[Path] = set()
+    for match in map(Path, matches):
+        if match.is_dir():  # Unlike Path.rglob, glob passes over hidden files and folders.
+            found.update(match / name for name in glob.glob("**", root_dir=match, recursive=True))  # noqa: PTH207
+        else:
+            found.add(match)
+    return sorted(path for path in found if path.is_file())
+
+
+def _resolve(source: str, info: ValidationInfo) -> str:
+    base = base_folder(info)
+    path = absolute(source, base)
+    resolved = str(path if path.exists() else absolute(source, Path(glob.escape(str(base)))))
+    files = _files(resolved)
+    if not files:
+        raise ValueError(f"'{source}' holds no files." if path.exists() else no_such_path(path))
+    for file in files:
+        if file.suffix.lower() in UNREADABLE:
+            raise ValueError(f"{file} is a {file.suffix} file. Give plain text or JSON Lines.")
+    return resolved
+
+
+class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_resolve)]]]):
+    """An option that names text: one file, folder or glob, or a list of them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        if value == []:
+            raise ValueError("Name at least one file, folder or glob.")
+        return [str(value)] if isinstance(value, str | Path) else value
+
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(file for source in self.root for file in _files(source)))
+
+    def documents(self) -> Iterator[str]:
+        """Each JSON Lines record, and each paragraph of plain text."""
+        return self._read(_paragraphs)
+
+    def running_text(self) -> Iterator[str]:
+        """The same text with all its white space, for counting tokens."""
+        return self._read(_blocks)
+
+    def _read(self, read_plain: Callable[[Path], Iterator[str]]) -> Iterator[str]:
+        empty = True
+        for path in self.files():
+            for text in (_records if path.suffix.lower() in JSON_LINES else read_plain)(path):
+                if "\0" in text and path.suffix.lower() not in JSON_LINES:
+                    raise WorkbenchError(f"{path}: this is binary or UTF-16, not UTF-8 text.")
+                if text.strip():
+                    empty = False
+                    yield text
+        if empty:
+            raise WorkbenchError(f"{', '.join(self.root)}: there is no text in it.")
+
+
+def _records(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.isspace():
+                continue
+            try:
+                record = orjson.loads(line)
+            except orjson.JSONDecodeError as error:
+                raise WorkbenchError(
+                    f"{path}:{number}: not JSON Lines, one object a line: {error.msg}."
+                ) from None
+            yield _text_of(record, f"{path}:{number}")
+
+
+def _text_of(record: object, place: str) -> str:
+    if not isinstance(record, dict):
+        raise WorkbenchError(f'{place}: expected an object such as {{"text": "..."}}.')
+    key = "text" if "text" in record else next((k for k in record if k.lower() == "text"), None)
+    if key is None:
+        raise WorkbenchError(f"{place}: no 'text' field. The fields are: {', '.join(record)}.")
+    if not isinstance(record[key], str | None):
+        raise WorkbenchError(f"{place}: '{key}' is not a string.")
+    return record[key] or ""
+
+
+def _paragraphs(path: Path) -> Iterator[str]:
+    """Text without blank lines, such as a sentence a line, is cut at a line's end."""
+    with open_text(path) as file:
+        paragraph = ""
+        for line in file:
+            if not line.isspace():
+                paragraph += line
+            if line.isspace() or len(paragraph) >= DOCUMENT_CHARACTERS:
+                yield paragraph.removesuffix("\n")
+                paragraph = ""
+        yield paragraph.removesuffix("\n")
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    """Blocks overlap, so that a token which spans a cut is still seen whole."""
+    with open_text(path) as file:
+        overlap = ""
+        while block := file.read(BLOCK_CHARACTERS):
+            yield overlap + block
+            overlap = block[-BLOCK_OVERLAP:]

@@ -1,0 +1,137 @@
+"""A report as rows of text, with a cell for each stage. Every table is drawn from these."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+
+from workbench.display.text import megabytes, plain
+from workbench.files import Json
+from workbench.runs.report import Report
+
+NEGLIGIBLE_DELTA = 0.001
+_VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
+_MOST_SCRIPTS = 10
+
+Format = Callable[[Any], str]
+_count: Format = "{:,}".format
+_share: Format = "{:.1%}".format
+_ratio: Format = "{:.2f}".format
+
+_HEADLINE: dict[str, tuple[str, Format]] = {
+    "vocab_size": ("tokens", _count),
+    "size_bytes": ("weights", megabytes),
+}
+_VOCABULARY: dict[str, tuple[str, Format]] = {
+    "rows": ("rows", _count),
+    "new_rows": ("new rows", _count),
+    "merges": ("merges", _count),
+    "specials": ("special tokens", _count),
+    "unreachable": ("unreachable", _count),
+    "missing_bytes": ("missing bytes", _count),
+    "parameters": ("parameters", _count),
+    "vocabulary_share": ("share of them", _share),
+}
+_BY_DOMAIN: dict[str, tuple[str, Format]] = {
+    "fertility": ("tokens per word", _ratio),
+    "top1": ("top-1 accuracy", _share),
+}
+_MORE_BY_DOMAIN: dict[str, tuple[str, Format]] = {
+    "bytes_per_token": ("bytes per token", _ratio),
+    "byte_fallback_rate": ("byte fallback", _share),
+    "vocabulary_used": ("vocabulary used", _share),
+}
+_HISTOGRAMS = {"by_script": "tokens by script", "by_length": "tokens by bytes"}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: list[tuple[str, list[Text]]]
+
+
+def sections(report: Report, *, full: bool) -> list[Section]:
+    """The figures that are known so far. Without `full`, only those that guide a decision."""
+    return [section for section in _sections(report, full) if section.rows]
+
+
+def _sections(report: Report, full: bool) -> Iterator[Section]:
+    stats = [stage.stats for stage in report.stages]
+    names = dict.fromkeys(name for stage in report.stages for name in stage.domains)
+    domains = {name: [stage.domains.get(name, {}) for stage in report.stages] for name in names}
+
+    yield _section(
+        "", [(label, _cells(stats, k, show, True)) for k, (label, show) in _HEADLINE.items()]
+    )
+    yield _section(
+        "bits per byte", [(name, list(map(score_cell, d))) for name, d in domains.items()]
+    )
+    for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
+        yield _section(
+            title, [(n, _cells(d, key, show, key == "fertility")) for n, d in domains.items()]
+        )
+    known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
+    own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
+    yield _section(
+        "step figures", [(key.replace("_", " "), _cells(stats, key, _any)) for key in own]
+    )
+    if full:
+        yield _section(
+            "vocabulary", [(label, _cells(stats, k, f)) for k, (label, f) in _VOCABULARY.items()]
+        )
+        for key, title in _HISTOGRAMS.items():
+            counts = [stage.get(key, {}) for stage in stats]
+            most = _MOST_SCRIPTS if key == "by_script" else None
+            bins = dict.fromkeys(name for stage in counts for name in list(stage)[:most])
+            yield _section(title, [(name, _cells(counts, name, _count)) for name in bins])
+
+
+def _section(title: str, rows: list[tuple[str, list[Text]]]) -> Section:
+    return Section(title, [(label, cells) for label, cells in rows if any(cells)])
+
+
+def _cells(stages: list[Json], key: str, show: Format, change: bool = False) -> list[Text]:
+    cells = [plain(show(stage[key]) if key in stage else "") for stage in stages]
+    for cell, stage in zip(cells[1:], stages[1:], strict=True):
+        if change and key in stage and stages[0].get(key):
+            cell.append(f" {stage[key] / stages[0][key] - 1:+z.1%}", "dim")
+    return cells
+
+
+def _any(value: object) -> str:
+    return (
+        f"{value:,.4f}"
+        if isinstance(value, float)
+        else f"{value:,}"
+        if type(value) is int
+        else str(value)
+    )
+
+
+def score_cell(figures: Json) -> Text:
+    """Such as `1.071 +0.065 ±0.010 WORSE`. It ends in `…` while documents are still to come."""
+    if "bits_per_byte" not in figures:
+        return Text()
+    cell = Text(f"{figures['bits_per_byte']:.3f}")
+    if "delta" in figures:
+        word = verdict(figures["delta"], figures["interval"])
+        cell.append(f" {figures['delta']:+z.3f}", _VERDICT_STYLES[word])
+        if figures["interval"]:
+            low, high = figures["interval"]
+            cell.append(f" ±{(high - low) / 2:.3f}", "dim").append(
+                f" {word}", _VERDICT_STYLES[word]
+            )
+    return cell.append("…" * (figures["scored"] < figures["documents"]), "dim")
+
+
+def verdict(delta: float, interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return ""
+    if interval[0] <= 0 <= interval[1] or abs(delta) < NEGLIGIBLE_DELTA:
+        return "same"
+    return "WORSE" if delta > 0 else "better"
+
+
+def messages(report: Report) -> list[str]:
+    return [f"{stage.step}: {message}" for stage in report.stages for message in stage.messages]

@@ -1,0 +1,1 @@
+"""Scoring stages on the same text, and comparing them."""

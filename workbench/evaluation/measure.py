@@ -1,0 +1,49 @@
+"""Figures for any model, outside a recipe: the work of `workbench inspect` and `workbench eval`."""
+
+from collections.abc import Callable, Sequence
+
+from workbench.checkpoint.configs import MODEL, text_config
+from workbench.errors import WorkbenchError
+from workbench.evaluation.texts import Texts
+from workbench.files import read_json
+from workbench.runs.events import DomainFigures, Event, Finished, Note, Started, Statistics
+from workbench.source import Source
+from workbench.subject import Subject
+from workbench.vocab.load import load_vocabulary
+from workbench.vocab.statistics import text_statistics, vocabulary_statistics
+
+
+def inspect_model(source: Source, texts: Texts, emit: Callable[[Event], None]) -> None:
+    """A tokenizer alone will do. Of weights that are at hand, the headers add the sizes."""
+    emit(Started(model=source.name, stages=["base"]))
+    subject = None
+    if any(source.path.glob("model*.safetensors")):
+        try:
+            subject = Subject.load(source)
+        except WorkbenchError as error:
+            emit(Note(stage=0, text=f"Only the tokenizer is shown. {error}"))
+    vocabulary = subject.vocabulary if subject else load_vocabulary(source.path)
+    rows = text_config(read_json(source.path / MODEL, optional=True)).get("vocab_size")
+    stats = subject.statistics() if subject else vocabulary_statistics(vocabulary)
+    emit(Statistics(stage=0, stats=stats | ({"rows": rows} if rows else {})))
+    for name, documents in texts.items():
+        emit(DomainFigures(stage=0, domain=name, figures=text_statistics(vocabulary, documents)))
+    emit(Finished(outcome="done"))
+
+
+def evaluate_models(
+    sources: Sequence[tuple[str, Source]], texts: Texts, window: int, emit: Callable[[Event], None]
+) -> None:
+    """`sources` has each model with the name of its column."""
+    emit(Started(model=sources[0][1].name, stages=[name for name, _ in sources]))
+    subjects = [Subject.load(source) for _, source in sources]
+    from workbench.evaluation.comparison import Comparison
+
+    comparison = Comparison(texts, window, 0, emit)
+    for stage, subject in enumerate(subjects):
+        emit(Statistics(stage=stage, stats=subject.statistics()))
+        comparison.add(subject)
+    for stage, subject in enumerate(subjects):
+        comparison.score([stage])
+        del subject.checkpoint.network  # One body in memory at a time.
+    emit(Finished(outcome="done"))

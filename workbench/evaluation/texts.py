@@ -1,0 +1,36 @@
+"""The text that is scored: each domain's documents, cut into windows."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from workbench.corpus import Corpus
+from workbench.recipe.schema import EvalSettings
+
+Texts = dict[str, list[str]]
+"""The documents of each domain."""
+
+SAMPLE = Path(__file__).with_name("sample")
+
+
+def read_texts(settings: EvalSettings) -> Texts:
+    corpora = {name: domain.text for name, domain in settings.domains.items()}
+    corpora = corpora or {f.stem: Corpus([str(f)]) for f in sorted(SAMPLE.glob("*.txt"))}
+    return {name: list(islice(c.documents(), settings.documents)) for name, c in corpora.items()}
+
+
+def cut(text: str, size: int) -> Iterator[str]:
+    """Windows of `size` bytes, or just fewer where that would split a character."""
+    data = text.encode()
+    start = 0
+    while start < len(data):
+        window = data[start : start + size].decode(errors="ignore")
+        yield window
+        start += len(window.encode())
+
+
+def halve_to_fit(window: str, fits: Callable[[str], bool]) -> list[str]:
+    if len(window) < 2 or fits(window):
+        return [window]
+    middle = len(window) // 2
+    return halve_to_fit(window[:middle], fits) + halve_to_fit(window[middle:], fits)

@@ -1,0 +1,60 @@
+"""Reading and writing the small text and JSON files around a model or a run."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from workbench.errors import WorkbenchError
+
+Json = dict[str, Any]
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, with or without a BOM and with any line ends."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise WorkbenchError(
+            f"{path}:{_first_undecodable_line(path)}: this is not UTF-8 text. "
+            "Save the file as UTF-8."
+        ) from None
+    except OSError as error:
+        raise WorkbenchError(f"{path}: {error.strerror}.") from None
+
+
+def _first_undecodable_line(path: Path) -> int:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def read_json(path: Path, *, optional: bool = False) -> Json:
+    """Read a JSON object. A missing `optional` file reads as an empty one."""
+    if optional and not path.exists():
+        return {}
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise WorkbenchError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
+    if not isinstance(content, dict):
+        raise WorkbenchError(f"{path}: expected a JSON object.")
+    return content
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file in one move, so that a crash leaves the old text or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8", newline="\n")
+    partial.replace(path)
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,1 @@
+"""Recipes: their format, and the YAML files that hold them."""

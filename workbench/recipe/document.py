@@ -1,0 +1,155 @@
+"""A recipe as its author wrote it: YAML with comments and line numbers, valid or not."""
+
+import io
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from workbench.errors import UsageError, WorkbenchError
+from workbench.files import read_text, write_text
+from workbench.paths import absolute, no_such_path
+from workbench.recipe.problems import Place, recipe_problems
+from workbench.recipe.schema import Recipe
+from workbench.registry import Registry
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 1000
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
+def to_yaml(data: Any) -> str:
+    text = io.StringIO()
+    _yaml().dump(data, text)
+    return text.getvalue()
+
+
+def from_yaml(text: str, name: str) -> Any:
+    try:
+        return _yaml().load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{name}:{mark.line + 1}" if mark else name
+        raise UsageError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
+    except RecursionError:
+        raise UsageError(f"{name}: this is nested too deeply to be a recipe.") from None
+
+
+@dataclass
+class RecipeDocument:
+    data: dict[str, Any]
+    path: Path | None = None
+    _overrides: dict[Place, str] = field(default_factory=dict)
+    """Places that the command line set, and with which option."""
+
+    @classmethod
+    def parse(cls, text: str, path: Path | None = None) -> Self:
+        document = cls({}, path)
+        document.data = from_yaml(text, document.name)
+        if not isinstance(document.data, dict):
+            raise UsageError(f"{document.name}:1: a recipe has the keys `model:` and `steps:`.")
+        return document
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.exists():
+            raise UsageError(no_such_path(absolute(path, Path.cwd())))
+        try:
+            return cls.parse(read_text(path), path)
+        except WorkbenchError as error:
+            raise UsageError(str(error)) from None
+
+    @property
+    def name(self) -> str:
+        return str(self.path or "recipe")
+
+    @property
+    def base(self) -> Path:
+        """The folder that paths are relative to."""
+        return self.path.absolute().parent if self.path else Path.cwd()
+
+    def text(self) -> str:
+        return to_yaml(self.data)
+
+    def override(self, dotted: str, value: Any, option: str) -> None:
+        """Set a value by its path, such as `steps.0.with.size`."""
+        keys = dotted.split(".")
+        holder: Any = self.data
+        place: list[str | int] = []
+        for depth, key in enumerate(keys, 1):
+            inside = ".".join(keys[: depth - 1])
+            if isinstance(holder, list):
+                if not (key.isdecimal() and int(key) < len(holder)):
+                    raise UsageError(
+                        f"{option}: {inside} is a list of {len(holder)}, counted from 0."
+                    )
+                place.append(int(key))
+            elif isinstance(holder, dict):
+                place.append(key)
+                if holder.get(key) is None:
+                    holder[key] = {}
+                    self._overrides[tuple(place)] = option
+            else:
+                raise UsageError(f"{option}: {inside} is a single value, with no '{key}' in it.")
+            if depth < len(keys):
+                holder = holder[place[-1]]
+        holder[place[-1]] = value
+        self._overrides[tuple(place)] = option
+
+    def validate(self, registry: Registry) -> Recipe:
+        """The recipe, or an error that lists all that is wrong with it."""
+        try:
+            return Recipe.model_validate(
+                self.data, context={"base": self.base, "registry": registry}
+            )
+        except ValidationError as error:
+            problems = recipe_problems(error, self.data, registry)
+            ordered = sorted(problems, key=lambda problem: self._line(problem.place))
+            raise UsageError("\n".join(f"{self.locate(p.place)}: {p}" for p in ordered)) from None
+
+    def locate(self, place: Place) -> str:
+        """`file:line`, or the command-line option that set this place."""
+        for length in range(len(place), 0, -1):
+            if place[:length] in self._overrides:
+                return self._overrides[place[:length]]
+        return f"{self.name}:{self._line(place)}"
+
+    def _line(self, place: Place) -> int:
+        node: Any = self.data
+        line = 0
+        with suppress(AttributeError, LookupError, TypeError):  # Go as deep as the text does.
+            for key in place:
+                line, node = node.lc.data[key][0], node[key]
+        return line + 1
+
+    def save(self, path: Path, registry: Registry) -> None:
+        """In another folder, the paths in the recipe are rewritten to name the same files."""
+        if path.absolute().parent.resolve() != self.base.resolve():
+            _take_paths(self.data, self.validate(registry).to_data())
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_text(path.resolve(), self.text())
+        except OSError as error:
+            raise WorkbenchError(f"Cannot save {path}: {error.strerror}.") from None
+        self.path = path
+
+
+def _take_paths(written: Any, resolved: Any) -> Any:
+    """What was written, with each value that validation made absolute in its new form."""
+    if isinstance(written, dict) and isinstance(resolved, dict):
+        for key in written.keys() & resolved.keys():
+            written[key] = _take_paths(written[key], resolved[key])
+    elif isinstance(written, list) and isinstance(resolved, list):
+        for place, pair in enumerate(zip(list(written), resolved, strict=True)):
+            written[place] = _take_paths(*pair)
+    elif written is not None and written != resolved:
+        return resolved[0] if isinstance(resolved, list) and len(resolved) == 1 else resolved
+    return written

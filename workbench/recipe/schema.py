@@ -1,0 +1,96 @@
+"""What a recipe says, once it is validated. Paths in it are absolute."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from workbench.corpus import Corpus
+from workbench.source import Source
+from workbench.step import Step
+
+DOCUMENTS = 200
+WINDOW_BYTES = 4096
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, value: Any) -> Any:
+        return (
+            {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        )
+
+
+class StepEntry(_Section):
+    use: str
+    step: Step = Field({}, alias="with", validate_default=True)
+    note: str = ""
+
+    @field_validator("use")
+    @classmethod
+    def _installed(cls, name: str, info: ValidationInfo) -> str:
+        assert info.context
+        if name not in info.context["registry"].steps:
+            raise ValueError(info.context["registry"].no_such_step(name))
+        return name
+
+    @field_validator("step", mode="plain")
+    @classmethod
+    def _options_of_that_step(cls, options: Any, info: ValidationInfo) -> Any:
+        assert info.context
+        if "use" not in info.data:  # That error is reported already.
+            return options
+        step = info.context["registry"].steps[info.data["use"]]
+        return step.model_validate(options, context=info.context)
+
+    @field_serializer("step")
+    def _all_options(self, step: Step) -> Any:
+        return step.model_dump(mode="json", by_alias=True)
+
+    def pinned(self) -> Self:
+        sources = {key: value.pinned() for key, value in self.step if isinstance(value, Source)}
+        return self.model_copy(update={"step": self.step.model_copy(update=sources)})
+
+
+class Domain(_Section):
+    text: Corpus
+    group: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_alone(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str | list) else value
+
+
+class EvalSettings(_Section):
+    documents: int = Field(default=DOCUMENTS, gt=0)
+    window: int = Field(default=WINDOW_BYTES, ge=16)
+    domains: dict[str, Domain] = {}
+    """With none, the built-in sample is scored."""
+
+
+class Recipe(_Section):
+    version: Literal[1] = 1
+    model: Source
+    seed: int = Field(default=0, ge=0)
+    steps: list[StepEntry] = []
+    eval: EvalSettings = EvalSettings()
+
+    def pinned(self) -> Self:
+        """The same recipe, with each hub name tied to the commit that it stands for now."""
+        steps = [entry.pinned() for entry in self.steps]
+        return self.model_copy(update={"model": self.model.pinned(), "steps": steps})
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data with every default written out."""
+        return self.model_dump(mode="json", by_alias=True)

@@ -1,0 +1,1 @@
+"""Running a recipe: the runner, its events and its folder."""

@@ -1,0 +1,73 @@
+"""All that a run says, as typed events. Stage 0 is the base model, and stage n follows step n."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+Outcome = Literal["done", "failed", "cancelled"]
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
+
+
+class Started(_Event):
+    kind: Literal["started"] = "started"
+    model: str
+    stages: list[str]
+    notes: list[str] = []
+    """The recipe's own note on each stage."""
+
+
+class Progress(_Event):
+    kind: Literal["progress"] = "progress"
+    stage: int | None = None
+    """None for work that belongs to no stage, such as saving."""
+    label: str
+    done: int = 0
+    total: int | None = None
+
+
+class Statistics(_Event):
+    kind: Literal["statistics"] = "statistics"
+    stage: int
+    stats: dict[str, Any]
+
+
+class DomainFigures(_Event):
+    """Figures for one domain. Later ones replace earlier ones of the same name."""
+
+    kind: Literal["domain"] = "domain"
+    stage: int
+    domain: str
+    figures: dict[str, Any]
+
+
+class Note(_Event):
+    kind: Literal["note"] = "note"
+    stage: int
+    text: str
+
+
+class StageDone(_Event):
+    kind: Literal["stage_done"] = "stage_done"
+    stage: int
+    seconds: float
+
+
+class Finished(_Event):
+    kind: Literal["finished"] = "finished"
+    outcome: Outcome
+    error: str | None = None
+    saved: str | None = None
+    """The folder of the saved model."""
+
+
+Event = Started | Progress | Statistics | DomainFigures | Note | StageDone | Finished
+_EVENT: TypeAdapter[Event] = TypeAdapter(
+    Annotated[Event, Field(discriminator="kind")], config=ConfigDict(defer_build=True)
+)
+
+
+def parse_event(line: bytes) -> Event:
+    return _EVENT.validate_json(line)

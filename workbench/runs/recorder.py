@@ -1,0 +1,35 @@
+"""Writing a run's events, log and reports into its folder."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from workbench.display.lines import PlainLines
+from workbench.display.markdown import report_markdown
+from workbench.files import write_text
+from workbench.runs import folder as files
+from workbench.runs.events import Event, Finished
+from workbench.runs.report import Report, fold
+
+
+class Recorder:
+    def __init__(self, folder: Path, listener: Callable[[Event], None]) -> None:
+        self.report = Report()
+        self._folder, self._listener = folder, listener
+        self._lines = PlainLines(self.log)
+
+    def emit(self, event: Event) -> None:
+        self.report = fold(self.report, event)
+        if isinstance(event, Finished):  # Whoever sees this event will look for the reports.
+            write_text(self._folder / files.REPORT, self.report.model_dump_json(indent=2) + "\n")
+            write_text(self._folder / files.SUMMARY, report_markdown(self.report))
+        self._append(files.EVENTS, event.model_dump_json())
+        self._lines.show(self.report, event)
+        self._listener(event)
+
+    def log(self, text: str) -> None:
+        self._append(files.LOG, f"{datetime.now():%H:%M:%S} {text}")
+
+    def _append(self, name: str, line: str) -> None:
+        with (self._folder / name).open("a", encoding="utf-8") as file:
+            file.write(line + "\n")

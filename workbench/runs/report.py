@@ -1,0 +1,63 @@
+"""A run's events, folded into the one view that the app, the progress display and reports show."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from workbench.runs import events
+
+
+class Stage(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    step: str
+    note: str = ""
+    seconds: float | None = None
+    """None until the stage is done."""
+    stats: dict[str, Any] = {}
+    domains: dict[str, dict[str, Any]] = {}
+    messages: list[str] = []
+
+
+class Report(BaseModel):
+    """Its JSON form is `report.json`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    model: str = ""
+    outcome: events.Outcome | Literal["running"] = "running"
+    error: str | None = None
+    saved: str | None = None
+    stages: list[Stage] = []
+    progress: events.Progress | None = Field(default=None, exclude=True)
+
+
+def fold(report: Report, event: events.Event) -> Report:
+    """The report after one more event."""
+    match event:
+        case events.Started():
+            notes = dict(enumerate(event.notes))
+            stages = [
+                Stage(step=step, note=notes.get(i, "")) for i, step in enumerate(event.stages)
+            ]
+            return Report(model=event.model, stages=stages)
+        case events.Progress():
+            return report.model_copy(update={"progress": event})
+        case events.Finished():
+            return report.model_copy(update=event.model_dump(exclude={"kind"}) | {"progress": None})
+    stages = list(report.stages)
+    stage = stages[event.stage]
+    change: dict[str, Any]
+    match event:
+        case events.Statistics():
+            change = {"stats": stage.stats | event.stats}
+        case events.DomainFigures():
+            figures = stage.domains.get(event.domain, {}) | event.figures
+            change = {"domains": stage.domains | {event.domain: figures}}
+        case events.Note():
+            change = {"messages": [*stage.messages, event.text]}
+        case events.StageDone():
+            change = {"seconds": event.seconds}
+    stages[event.stage] = stage.model_copy(update=change)
+    return report.model_copy(update={"stages": stages})

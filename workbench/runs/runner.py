@@ -1,0 +1,103 @@
+"""A recipe's way from the source model to the saved one."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.checkpoint.save import save_model
+from workbench.errors import WorkbenchError
+from workbench.evaluation.texts import Texts, read_texts
+from workbench.files import write_text
+from workbench.recipe.document import to_yaml
+from workbench.recipe.schema import Recipe
+from workbench.runs import folder as files
+from workbench.runs.card import model_card
+from workbench.runs.events import Event, Finished, Progress, StageDone, Started, Statistics
+from workbench.runs.recorder import Recorder
+from workbench.runs.report import Report
+from workbench.step import Context
+from workbench.subject import Subject
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe whose inputs are at hand, and whose steps have passed their checks."""
+
+    recipe: Recipe
+    base: Subject
+    texts: Texts
+    """Empty when nothing is to be scored."""
+
+
+def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
+    """All that can fail early. It writes nothing, so an earlier run outlives such a failure."""
+    texts = read_texts(recipe.eval) if evaluate else {}
+    listener(Progress(label=f"loading {recipe.model.name}"))
+    base = Subject.load(recipe.model)
+    for stage, entry in enumerate(recipe.steps, 1):
+        with _blaming(stage, entry.use):
+            entry.step.check(base)
+    return Plan(recipe, base, texts)
+
+
+def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
+    """Run the plan into `folder`. Once it has started, a failure is told in the report."""
+    with files.claim(folder, plan.base.checkpoint.folder, force=force):
+        recorder = Recorder(folder, listener)
+        try:
+            _run(plan, folder, recorder)
+            end = Finished(outcome="done", saved=str(folder / files.MODEL))
+        except KeyboardInterrupt:
+            end = Finished(outcome="cancelled")
+        except Exception as error:
+            recorder.log(traceback.format_exc())
+            end = Finished(outcome="failed", error=_describe(error))
+        recorder.emit(end)
+        return recorder.report
+
+
+def _run(plan: Plan, folder: Path, recorder: Recorder) -> None:
+    recipe, emit = plan.recipe, recorder.emit
+    stages = ["base", *(entry.use for entry in recipe.steps)]
+    notes = ["", *(entry.note for entry in recipe.steps)]
+    emit(Started(model=recipe.model.name, stages=stages, notes=notes))
+    write_text(folder / files.RECIPE, to_yaml(recipe.pinned().to_data()))
+
+    subject, comparison = plan.base, None
+    for stage, name in enumerate(stages):
+        began = time.monotonic()
+        emit(Progress(stage=stage, label="working"))
+        if stage:
+            with _blaming(stage, name):
+                subject = recipe.steps[stage - 1].step.run(
+                    subject, Context(recipe.seed, folder, stage, emit)
+                )
+                if not isinstance(subject, Subject):
+                    raise WorkbenchError("its run method must return the changed model.")
+        emit(Statistics(stage=stage, stats=subject.statistics()))
+        if plan.texts:
+            from workbench.evaluation.comparison import Comparison
+
+            comparison = comparison or Comparison(plan.texts, recipe.eval.window, recipe.seed, emit)
+            comparison.add(subject)
+            if stage or not recipe.steps:  # The base waits, to be scored beside the first step.
+                comparison.score(range(stage + 1))
+        emit(StageDone(stage=stage, seconds=round(time.monotonic() - began, 2)))
+
+    emit(Progress(label="saving and verifying the model"))
+    save_model(subject, folder / files.MODEL, model_card(recipe, recorder.report))
+
+
+@contextmanager
+def _blaming(stage: int, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise WorkbenchError(f"Step {stage} ({name}): {_describe(error)}") from error
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,88 @@
+"""Where a model or a tokenizer comes from: a local path, or a hub name with `@revision`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, RootModel, ValidationInfo, model_validator
+
+from workbench.errors import WorkbenchError
+from workbench.paths import absolute, base_folder, no_such_path
+
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", re.ASCII)
+SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "README.md", "LICENSE*", "NOTICE*", "USE_*"]
+
+
+class Source(RootModel[str]):
+    """An option that names a model or a tokenizer."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str | Path):
+            return value
+        name = str(value).strip()
+        if not name:
+            raise ValueError("Give a hub name or a path.")
+        path = absolute(name, base_folder(info))
+        if path.exists():
+            return str(path)
+        if HUB_NAME.fullmatch(name) and path.suffix not in (".json", ".model", ".yaml", ".yml"):
+            return name
+        raise ValueError(no_such_path(path))
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.root).is_absolute()
+
+    @property
+    def name(self) -> str:
+        """A name that is safe to publish: the hub name, or the last part of the path."""
+        return Path(self.root).name if self.is_local else self.root.partition("@")[0]
+
+    @cached_property
+    def path(self) -> Path:
+        """The local path. From the hub, this fetches everything but the weights."""
+        if self.is_local:
+            return Path(self.root)
+        from huggingface_hub import snapshot_download
+
+        with self._hub():
+            revision = self.root.partition("@")[2] or None
+            return Path(snapshot_download(self.name, revision=revision, allow_patterns=SMALL_FILES))
+
+    def fetch(self, files: Sequence[str]) -> None:
+        """Bring further files of the same revision into `path`, where the source has them."""
+        missing = [file for file in files if not (self.path / file).exists()]
+        if missing and not self.is_local:
+            from huggingface_hub import snapshot_download
+
+            with self._hub():
+                snapshot_download(self.name, revision=self.path.name, allow_patterns=missing)
+
+    def pinned(self) -> Self:
+        """The same source, with the commit that a hub name stands for now."""
+        return self if self.is_local else self.model_construct(f"{self.name}@{self.path.name}")
+
+    @contextmanager
+    def _hub(self) -> Iterator[None]:
+        from huggingface_hub import errors
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        disable_progress_bars()
+        try:
+            yield
+        except errors.GatedRepoError:
+            raise WorkbenchError(
+                f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."
+            ) from None
+        except (OSError, errors.HFValidationError) as error:
+            raise WorkbenchError(
+                f"'{self.root}' is not a local path, and the hub did not provide it. Check the "
+                f"name, the connection and `hf auth login`. ({str(error).strip().splitlines()[0]})"
+            ) from None

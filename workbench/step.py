@@ -1,0 +1,74 @@
+"""What a plugin writes: a step, and the hook that lists it."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pluggy
+from pydantic import BaseModel, ConfigDict
+
+from workbench.corpus import Corpus
+from workbench.runs.events import Event, Note, Progress, Statistics
+
+if TYPE_CHECKING:
+    from workbench.subject import Subject
+
+hookimpl = pluggy.HookimplMarker("workbench")
+
+
+@dataclass(frozen=True)
+class Context:
+    """A step's line to the run around it."""
+
+    seed: int
+    folder: Path
+    """The run folder, for any file that the step writes."""
+    stage: int
+    emit: Callable[[Event], None]
+
+    def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        self.emit(Progress(stage=self.stage, label=label, done=done, total=total))
+
+    def record(self, **stats: Any) -> None:
+        """Add figures to the stage's statistics."""
+        self.emit(Statistics(stage=self.stage, stats=stats))
+
+    def note(self, text: str) -> None:
+        """Tell the user something, on screen and in the report."""
+        self.emit(Note(stage=self.stage, text=text))
+
+    def read(self, corpus: Corpus) -> Iterator[str]:
+        """Stream a corpus's running text, and show how much of it has been read."""
+        total = sum(file.stat().st_size for file in corpus.files()) // 1000
+        done = 0
+        for text in corpus.running_text():
+            yield text
+            before, done = done, done + len(text.encode())
+            if before >> 20 != done >> 20:
+                self.progress("reading the corpus, in kB", min(done // 1000, total), total)
+
+
+class Step(BaseModel):
+    """A step's fields are its options in a recipe and its form in the app.
+
+    Import heavy libraries inside `run`: every command imports every plugin.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: ClassVar[str]
+
+    @classmethod
+    def summary(cls) -> str:
+        """The first line of the docstring."""
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    def check(self, source: "Subject") -> None:
+        """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs."""
+
+    @abstractmethod
+    def run(self, subject: "Subject", context: Context) -> "Subject":
+        """Return the changed model."""

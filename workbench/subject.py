@@ -1,0 +1,159 @@
+"""The model under surgery, and the one place where its vocabulary changes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from workbench.checkpoint import stock
+from workbench.checkpoint.checkpoint import Checkpoint
+from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
+from workbench.checkpoint.renumber import renumbered, stop_ids, suppress_stop_twins
+from workbench.checkpoint.rows import Fill, combine_rows, fill_with_mean
+from workbench.checkpoint.tensors import Table
+from workbench.errors import WorkbenchError
+from workbench.files import Json
+from workbench.source import Source
+from workbench.vocab.merges import Ids
+from workbench.vocab.statistics import vocabulary_statistics
+from workbench.vocab.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subject:
+    """A vocabulary and its tables, on a body that stays on disk.
+
+    It is immutable: a step returns a new one, so that earlier stages can still be scored.
+    """
+
+    checkpoint: Checkpoint
+    vocabulary: Vocabulary
+    tables: Mapping[str, Table]
+    """Every tensor with a row for each token: the embedding, and any own head or bias."""
+    origins: Ids
+    """For each token, its id in the source model, or -1 if the token or its row is new."""
+    _configs: Configs | None = None
+
+    @classmethod
+    def load(cls, source: Source | str) -> Self:
+        checkpoint = Checkpoint(Source.model_validate(source))
+        tables = {name: checkpoint.tensors[name].read() for name in checkpoint.table_names}
+        return cls(checkpoint, checkpoint.vocabulary, tables, np.arange(len(checkpoint.vocabulary)))
+
+    @property
+    def embedding(self) -> Table:
+        return self.tables[self.checkpoint.embedding]
+
+    @property
+    def tied(self) -> bool:
+        return self.checkpoint.head is None
+
+    @property
+    def configs(self) -> Configs:
+        """`config.json` and `generation_config.json`, as they would be saved."""
+        return self._configs or self.checkpoint.configs
+
+    @property
+    def stop_ids(self) -> set[int]:
+        return stop_ids(self.configs, self.vocabulary)
+
+    def replace_vocabulary(
+        self,
+        vocabulary: Vocabulary,
+        sources: Sequence[Sequence[int]],
+        fill: Fill = fill_with_mean,
+    ) -> Self:
+        """The same model with another vocabulary, and with all that depends on it in step.
+
+        In every table, token `i` gets the mean of the present rows `sources[i]`. A token with no
+        source gets its row from `fill`. Padding rows are dropped, so they cannot be sampled.
+        """
+        self._check_change(vocabulary, sources)
+        old = self.vocabulary
+        rows = min(len(old), len(self.embedding))
+        if rows < len(old):  # Gemma 3 has a token beyond its rows.
+            sources = [[id_ for id_ in ids if id_ < rows] for ids in sources]
+        tables = {name: combine_rows(t[:rows], sources, fill) for name, t in self.tables.items()}
+
+        configs = renumbered(self.configs, old, vocabulary)
+        set_rows(configs[MODEL], len(vocabulary), tied=self.tied)
+        suppress_stop_twins(configs, vocabulary, sources)
+        copied = np.array(
+            [
+                ids[0] if len(ids) == 1 and old.token_bytes[ids[0]] == data else -1
+                for ids, data in zip(sources, vocabulary.token_bytes, strict=True)
+            ]
+        )
+        origins = np.where(copied < 0, -1, self.origins[copied])
+        return replace(
+            self, vocabulary=vocabulary, tables=tables, origins=origins, _configs=configs
+        )
+
+    def _check_change(self, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]) -> None:
+        if len(sources) != len(vocabulary):
+            raise WorkbenchError(f"Got {len(sources):,} sources for {len(vocabulary):,} tokens.")
+        if len(vocabulary.ids) != len(vocabulary):
+            raise WorkbenchError("The new vocabulary holds a token twice.")
+        size = len(self.vocabulary)
+        if not all(0 <= id_ < size for ids in sources for id_ in ids):
+            raise WorkbenchError(f"A source is not among the {size:,} present token ids.")
+        for role, piece in vocabulary.roles.items():
+            if piece not in vocabulary.ids:
+                raise WorkbenchError(f"The new vocabulary lacks its {role}, {piece!r}.")
+
+    def needed_tokens(self) -> set[int]:
+        """The tokens that no step should drop.
+
+        They spell any text, are special, are named in a config or are written by the chat template.
+        """
+        vocabulary = self.vocabulary
+        chats = stock.render_chats(vocabulary.chat_templates, vocabulary.roles)
+        named = [s.ids for s in id_settings(self.configs) if s.key not in FILTERS]
+        needed = {id_ for ids in named + vocabulary.encode(chats) for id_ in ids}
+        needed.update(
+            vocabulary.byte_ids.values(), map(vocabulary.ids.__getitem__, vocabulary.added)
+        )
+        # A space is no raw byte in SentencePiece, and without byte fallback no letter is.
+        every_letter = bool(vocabulary.missing_bytes)
+        needed.update(
+            id_
+            for id_, piece in enumerate(vocabulary.pieces)
+            if (len(piece) == 1 and (every_letter or len(vocabulary.token_bytes[id_]) == 1))
+            or piece == vocabulary.pipeline.bpe["unk_token"]
+        )
+        return {id_ for id_ in needed if id_ < len(vocabulary)}
+
+    def torch_model(self) -> "PreTrainedModel":
+        """The frozen model, for forward passes. Stages share one body, so ask before each use."""
+        return self.checkpoint.network.with_tables_of(self)
+
+    @property
+    def context_length(self) -> int | None:
+        config = text_config(self.checkpoint.config)
+        keys = ("max_position_embeddings", "n_positions", "max_seq_len")
+        return next((config[key] for key in keys if config.get(key)), None)
+
+    @property
+    def start_id(self) -> int:
+        """The token that comes before a scored document: BOS, or EOS where there is none."""
+        for id_ in map(self.vocabulary.role_id, ("bos_token", "eos_token")):
+            if id_ is not None:
+                return id_
+        if not self.stop_ids:
+            raise WorkbenchError(f"{self.checkpoint.source.name} has no BOS or EOS to score after.")
+        return min(self.stop_ids)
+
+    def statistics(self) -> Json:
+        tensors = [*{**self.checkpoint.tensors, **self.tables}.values()]
+        parameters = sum(tensor.size for tensor in tensors)  # type: ignore[attr-defined]
+        return vocabulary_statistics(self.vocabulary) | {
+            "rows": len(self.embedding),
+            "new_rows": int((self.origins < 0).sum()),
+            "parameters": parameters,
+            "vocabulary_share": sum(table.size for table in self.tables.values()) / parameters,
+            "size_bytes": sum(tensor.nbytes for tensor in tensors),  # type: ignore[attr-defined]
+        }

@@ -1,0 +1,1 @@
+"""The terminal app. It edits a recipe and watches a run, and never touches a model itself."""

@@ -1,0 +1,92 @@
+"""The recipe that is being edited in the app."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from workbench.errors import UsageError
+from workbench.recipe.document import RecipeDocument
+from workbench.recipe.problems import explain
+from workbench.recipe.schema import Recipe
+from workbench.registry import Registry
+from workbench.source import Source
+
+RECIPE_SUFFIXES = (".yaml", ".yml")
+
+
+class Draft:
+    """Its options may be wrong, since they can be mended here. Its outline may not."""
+
+    def __init__(self, document: RecipeDocument, registry: Registry) -> None:
+        self.document, self._registry = document, registry
+        steps = document.data.get("steps") or []
+        if not (isinstance(steps, list) and all(map(_is_step, steps))):
+            document.validate(registry)
+        document.data["steps"] = steps
+        self._saved_text = document.text()
+
+    @classmethod
+    def open(cls, target: str, registry: Registry) -> Self:
+        """A recipe file, or a new recipe for a model."""
+        if target.lower().endswith(RECIPE_SUFFIXES):
+            return cls(RecipeDocument.read(Path(target).expanduser()), registry)
+        return cls(RecipeDocument({"version": 1, "model": _model(target).root}), registry)
+
+    @property
+    def model(self) -> str:
+        return str(self.document.data.get("model") or "")
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        steps: list[dict[str, Any]] = self.document.data["steps"]
+        return steps
+
+    @property
+    def unsaved(self) -> bool:
+        return self.document.text() != self._saved_text
+
+    def set_model(self, typed: str) -> None:
+        self.document.data["model"] = _model(typed, self.document.base).root
+
+    def source(self) -> Source:
+        return _model(self.model, self.document.base)
+
+    def set_step(self, index: int, options: dict[str, Any], note: str) -> None:
+        """Only what differs is rewritten, so the rest keeps its comments."""
+        entry = self.steps[index]
+        written = entry.get("with") or {}
+        for key in written.keys() - options.keys():
+            del written[key]
+        written.update(
+            {key: value for key, value in options.items() if written.get(key, ...) != value}
+        )
+        for key, content in (("with", written), ("note", note)):
+            if not content:
+                entry.pop(key, None)
+            elif entry.get(key) != content:
+                entry[key] = content
+
+    def move_step(self, index: int, to: int) -> None:
+        self.steps[index], self.steps[to] = self.steps[to], self.steps[index]
+
+    def validate(self) -> Recipe:
+        # Read afresh, so that line numbers are those of the recipe as it would be saved.
+        return RecipeDocument.parse(self.document.text(), self.document.path).validate(
+            self._registry
+        )
+
+    def save(self, path: Path) -> None:
+        self.document.save(path, self._registry)
+        self._saved_text = self.document.text()
+
+
+def _is_step(entry: object) -> bool:
+    return isinstance(entry, dict) and "use" in entry and isinstance(entry.get("with") or {}, dict)
+
+
+def _model(typed: str, base: Path | None = None) -> Source:
+    try:
+        return Source.model_validate(typed, context={"base": base or Path.cwd()})
+    except ValidationError as error:
+        raise UsageError(explain(error.errors()[0])) from None

@@ -1,0 +1,1 @@
+"""Tokenizers as plain data: pieces, merges and the pipeline around them."""

@@ -1,0 +1,147 @@
+"""Reading a vocabulary from the files that models and tokenizers come in."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.files import Json, read_json, read_text
+from workbench.vocab.merges import Ids
+from workbench.vocab.pipeline import Pipeline
+from workbench.vocab.vocabulary import SPECIAL, Vocabulary
+
+# Some configs, such as GPT-2's, leave these roles to the defaults of a tokenizer class.
+_USUAL_ROLES = {
+    "bos_token": ["<s>", "<bos>", "<|begin_of_text|>", "<|endoftext|>"],
+    "eos_token": ["</s>", "<eos>", "<|end_of_text|>", "<|endoftext|>"],
+    "unk_token": ["<unk>", "<|endoftext|>"],
+}
+# These repeat the vocabulary or would override tokenizer.json, so they are not passed on.
+_DERIVED_SETTINGS = {
+    *("added_tokens_decoder", "additional_special_tokens", "extra_special_tokens", "vocab_size"),
+    *("model_specific_special_tokens", "chat_template", "tokenizer_class", "auto_map", "backend"),
+    *("add_prefix_space", "legacy", "from_slow", "fix_mistral_regex", "sp_model_kwargs"),
+    *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of"),
+    *("name_or_path", "is_local", "local_files_only"),
+}
+
+
+def load_vocabulary(path: Path) -> Vocabulary:
+    """Read a folder, a `tokenizer.json` or a SentencePiece `.model` file."""
+    file = _tokenizer_file(path)
+    if file.suffix.lower() == ".model":
+        from workbench.vocab.sentencepiece import read_sentencepiece
+
+        spec, config = read_sentencepiece(file)
+    else:
+        spec, config = read_json(file), {}
+    # Under any other name, the file may just be lying beside another tokenizer's config.
+    if file.stem == "tokenizer":
+        config |= _read_config(file.parent)
+    try:
+        return _with_config(_from_spec(spec, config), config)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{file}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise WorkbenchError(f"{file}: not a well-formed tokenizer ({error!r}).") from None
+
+
+def _tokenizer_file(path: Path) -> Path:
+    for candidate in (path, path / "tokenizer.json", path / "tokenizer.model"):
+        if candidate.is_file():
+            return candidate
+    raise WorkbenchError(f"{path} holds neither tokenizer.json nor tokenizer.model.")
+
+
+def _read_config(folder: Path) -> Json:
+    config = read_json(folder / "tokenizer_config.json", optional=True)
+    legacy = read_json(folder / "special_tokens_map.json", optional=True)
+    # Which of the two wins is transformers' rule.
+    config = legacy | config if "added_tokens_decoder" in config else config | legacy
+    files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    if (folder / "chat_template.jinja").exists():
+        files["default"] = folder / "chat_template.jinja"
+    if files:
+        config["chat_template"] = {name: read_text(file) for name, file in files.items()}
+    return config
+
+
+def _from_spec(spec: Json, config: Json) -> Vocabulary:
+    model = spec["model"]
+    kind = model.get("type", "BPE" if "merges" in model else "WordPiece or Unigram")
+    if kind != "BPE":
+        raise WorkbenchError(f"this is a {kind} tokenizer, and only BPE is supported.")
+    pipeline = Pipeline.from_json(spec)
+    affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if affixes or not (pipeline.byte_level or pipeline.marks_words):
+        raise WorkbenchError("this BPE is neither byte-level nor SentencePiece-style.")
+
+    ids: dict[str, int] = model["vocab"]
+    merges = _merge_ids(model["merges"], ids)
+    listed = [
+        {**token, "id": int(i)} for i, token in config.get("added_tokens_decoder", {}).items()
+    ]
+    added = {}
+    for token in [*spec.get("added_tokens", []), *listed]:
+        ids.setdefault(token["content"], token["id"])
+        added[token["content"]] = {flag: token.get(flag, False) for flag in SPECIAL}
+    pieces = sorted(ids, key=ids.__getitem__)
+    if sorted(ids.values()) != list(range(len(ids))):
+        place = next(place for place, piece in enumerate(pieces) if ids[piece] != place)
+        raise WorkbenchError(
+            f"token ids skip or repeat a number at {pieces[place]!r}, near {place}."
+        )
+    return Vocabulary(pieces, merges, added, pipeline)
+
+
+def _merge_ids(merges: list[Any], ids: dict[str, int]) -> Ids:
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in merges)
+    try:
+        flat = [ids[piece] for left, right in pairs for piece in (left, right, left + right)]
+    except KeyError as error:
+        raise WorkbenchError(f"a merge needs {error}, which is not in the vocabulary.") from None
+    return np.array(flat, np.int64).reshape(-1, 3)
+
+
+def _with_config(vocabulary: Vocabulary, config: Json) -> Vocabulary:
+    extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    named = config | (config.get("model_specific_special_tokens") or {})
+    if isinstance(extra, dict):
+        named, extra = named | extra, config.get("additional_special_tokens") or []
+    roles = {
+        role: _content(token)
+        for role, token in named.items()
+        if role.endswith("_token") and token and isinstance(token, str | dict)
+    }
+    for role, spellings in _USUAL_ROLES.items():
+        usual = [spelling for spelling in spellings if spelling in vocabulary.added]
+        if usual and role not in config:
+            roles[role] = usual[0]
+    settings = {
+        key: value
+        for key, value in config.items()
+        if key not in _DERIVED_SETTINGS and not key.endswith(("_token", "_file"))
+    }
+    if extra:
+        settings["additional_special_tokens"] = list(map(_content, extra))
+    # On loading, transformers makes each of these a special token, and appends it if it is new.
+    specials = [*roles.values(), *map(_content, extra)]
+    return replace(
+        vocabulary.appended(specials),
+        added={**dict.fromkeys(specials, SPECIAL), **vocabulary.added},
+        roles=roles,
+        chat_templates=_chat_templates(config.get("chat_template")),
+        settings=settings,
+    )
+
+
+def _content(token: str | Json) -> str:
+    return token if isinstance(token, str) else str(token["content"])
+
+
+def _chat_templates(templates: str | list[Json] | dict[str, str] | None) -> dict[str, str]:
+    if isinstance(templates, list):
+        return {entry["name"]: entry["template"] for entry in templates}
+    return {"default": templates} if isinstance(templates, str) else templates or {}
