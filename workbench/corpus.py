@@ -54,7 +54,8 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
     def _one_or_many(cls, value: Any) -> Any:
         if value == []:
             raise ValueError("Name at least one file, folder or glob.")
-        return [str(value)] if isinstance(value, str | Path) else value
+        sources = value if isinstance(value, list | tuple) else [value]
+        return [str(source) if isinstance(source, Path) else source for source in sources]
 
     def files(self) -> list[Path]:
         return list(dict.fromkeys(file for source in self.root for file in _files(source)))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ Table = NDArray[Any]
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
-_COPY_BYTES = 32 << 20
+_COPY_BYTES = 1 << 20  # Small enough to stay in the processor's cache between read and write.
 
 
 @dataclass(frozen=True)
@@ -42,15 +41,13 @@ class StoredTensor:
         return np.asarray(np.memmap(self.file, FLOATS[self.dtype], "r", self.start, self.shape))
 
     def copy_to(self, out: BinaryIO) -> None:
-        end = self.start + self.nbytes
+        buffer = memoryview(bytearray(min(self.nbytes, _COPY_BYTES)))
         with self.file.open("rb") as file:
-            for start in range(self.start, end, _COPY_BYTES):
-                skip = start % mmap.ALLOCATIONGRANULARITY
-                length = skip + min(_COPY_BYTES, end - start)
-                window = mmap.mmap(
-                    file.fileno(), length, access=mmap.ACCESS_READ, offset=start - skip
-                )
-                out.write(memoryview(window)[skip:])
+            file.seek(self.start)
+            for left in range(self.nbytes, 0, -_COPY_BYTES):
+                if file.readinto(part := buffer[:left]) < len(part):
+                    raise WorkbenchError(f"{self.file} was cut short during the run.")
+                out.write(part)
 
 
 def find_tensors(source: Source) -> dict[str, StoredTensor]:

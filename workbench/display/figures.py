@@ -31,7 +31,7 @@ _VOCABULARY: dict[str, tuple[str, Format]] = {
     "unreachable": ("unreachable", _count),
     "missing_bytes": ("missing bytes", _count),
     "parameters": ("parameters", _count),
-    "vocabulary_share": ("share of them", _share),
+    "vocabulary_share": ("vocabulary share", _share),
 }
 _BY_DOMAIN: dict[str, tuple[str, Format]] = {
     "fertility": ("tokens per word", _ratio),
@@ -64,9 +64,9 @@ def _sections(report: Report, full: bool) -> Iterator[Section]:
     yield _section(
         "", [(label, _cells(stats, k, show, True)) for k, (label, show) in _HEADLINE.items()]
     )
-    yield _section(
-        "bits per byte", [(name, list(map(score_cell, d))) for name, d in domains.items()]
-    )
+    running = report.outcome == "running"
+    scores = [(name, [score_cell(stage, running) for stage in d]) for name, d in domains.items()]
+    yield _section("bits per byte", scores)
     for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
         yield _section(
             title, [(n, _cells(d, key, show, key == "fertility")) for n, d in domains.items()]
@@ -109,10 +109,10 @@ def _any(value: object) -> str:
     )
 
 
-def score_cell(figures: Json) -> Text:
+def score_cell(figures: Json, running: bool) -> Text:
     """Such as `1.071 +0.065 ±0.010 WORSE`. It ends in `…` while documents are still to come."""
     if "bits_per_byte" not in figures:
-        return Text()
+        return Text("…" if figures and running else "", "dim")
     cell = Text(f"{figures['bits_per_byte']:.3f}")
     if "delta" in figures:
         word = verdict(figures["delta"], figures["interval"])

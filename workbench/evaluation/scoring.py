@@ -105,14 +105,19 @@ class _Head:
             self.hidden = inputs[0]
             return inputs[0][:1, :1]
 
-        with self._module.register_forward_pre_hook(take_hidden):
-            first = model(input_ids=ids, use_cache=False).logits
-        self._is_last_word = torch.equal(first.float(), self._module(self.hidden[:1, :1]).float())
+        # Some models cap or scale what their head gives. Planted logits show whether this one does.
+        planted = torch.linspace(-20, 20, self.rows).to(self._module.weight)[None, None]
+        with (
+            self._module.register_forward_pre_hook(take_hidden),
+            self._module.register_forward_hook(lambda *_: planted.clone()),
+        ):
+            returned = model(input_ids=ids, use_cache=False).logits
+        self._head_is_final = torch.equal(returned.float(), planted.float())
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        if self._is_last_word:
+        if self._head_is_final:
             return torch.as_tensor(self._module(hidden))
-        # Some models cap or scale their logits. Their own code does it, on our hidden states.
+        # The model's own code finishes the logits, with our hidden states slipped into its head.
         with self._module.register_forward_pre_hook(lambda *_: hidden[None]):
             return torch.as_tensor(
                 self._model(input_ids=self._any_token, use_cache=False).logits[0]

@@ -35,7 +35,7 @@ def to_yaml(data: Any) -> str:
 def from_yaml(text: str, name: str) -> Any:
     try:
         return _yaml().load(text)
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:  # The latter is for dates such as 2027-13-45.
         mark = getattr(error, "problem_mark", None)
         place = f"{name}:{mark.line + 1}" if mark else name
         raise UsageError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None

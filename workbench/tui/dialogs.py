@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Footer, Input, OptionList, Static
 from textual.widgets.option_list import Option
 
-from workbench.display.text import plain
+from workbench.display.text import plain, visible
 from workbench.errors import WorkbenchError
 from workbench.tui.panes import Choices
 
@@ -47,7 +47,7 @@ class Prompt(Dialog[Result]):
 
     def body(self) -> ComposeResult:
         yield Static(plain(self._hint), classes="help")
-        yield Input(self._value, compact=True)
+        yield Input(visible(self._value), compact=True)
         yield Static(classes="error")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:

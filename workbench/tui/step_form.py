@@ -1,8 +1,8 @@
 """A form for any step, generated from its fields."""
 
 import csv
-import io
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Button, Input, Label, Select, Static
 
-from workbench.display.text import plain
+from workbench.display.text import plain, visible
 from workbench.errors import UsageError
 from workbench.options import Option, options_of
 from workbench.recipe.document import from_yaml
@@ -58,7 +58,7 @@ class Field(Static):
         if not text or self.option.type == "string":
             return text or None
         if self.option.type == "list":
-            return [item for item in next(csv.reader([text], skipinitialspace=True)) if item]
+            return _as_list(text)
         try:
             return from_yaml(text, self.option.name)
         except UsageError:
@@ -74,15 +74,22 @@ class Field(Static):
 
 
 def _as_text(value: Any) -> str:
+    """What an input shows. An input obeys control characters, so they appear as escapes."""
+    if value is None or isinstance(value, str):
+        return visible(value or "").replace("\n", " ")
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        line = io.StringIO()
-        # Unquoted, a leading space would be lost on the way back.
-        spaced = any(item != item.strip() for item in value)
-        csv.writer(line, quoting=csv.QUOTE_ALL if spaced else csv.QUOTE_MINIMAL).writerow(value)
-        return line.getvalue().strip()
-    return (
-        "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
-    )
+        line = ", ".join(value)
+        if line.isprintable() and _as_list(line) == value:
+            return line
+    return visible(json.dumps(value, default=str, ensure_ascii=False))
+
+
+def _as_list(text: str) -> list[Any]:
+    """Items between commas, with quotes where they hold one, or else a list in JSON."""
+    if text.startswith('["'):
+        with suppress(ValueError):
+            return list(json.loads(text))
+    return [item for item in next(csv.reader([text.strip()], skipinitialspace=True), []) if item]
 
 
 _NOTE = Option("note", "string", "Why this step is here. It goes into the report.", False, None, [])
@@ -107,7 +114,7 @@ class StepForm(Dialog[tuple[dict[str, Any], str]]):
     def body(self) -> ComposeResult:
         yield VerticalScroll(*self._fields, self._note, can_focus=False)
         yield Static(id="form-error", classes="error")
-        yield Button("Done", variant="primary", compact=True)
+        yield Button("Done (enter)", variant="primary", compact=True)
 
     def on_input_submitted(self) -> None:
         self.action_accept()

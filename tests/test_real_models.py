@@ -1,0 +1,167 @@
+"""SmolLM2 and GPT-2 from the hub, and the real corpora and tokenizers in WORKBENCH_TEST_DATA."""
+
+import json
+import math
+import struct
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+import torch
+import transformers as tf
+
+import tiny
+import truth
+from workbench import Corpus, Source
+from workbench.recipe.document import RecipeDocument
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+QWEN_SPECIALS = 22
+
+
+def documents(data, name):
+    return list(Corpus(data / f"corpora/{name}.jsonl").documents())
+
+
+@pytest.fixture
+def en_pt(data):
+    return [data / "corpora/en.train.jsonl", data / "corpora/pt.train.jsonl"]
+
+
+@pytest.fixture
+def qwen(data, tmp_path):
+    """Qwen2.5's tokenizer and its 151,936 rows, on a tiny body."""
+    return tiny.model(tmp_path / "qwen", data / "tokenizers/qwen2", "qwen2", padding=271)
+
+
+def test_the_demo_recipe_saves_a_model_that_chats_and_stops(workbench, registry, tmp_path):
+    demo = tiny.ROOT / "recipes/demo.yaml"
+    done = workbench("run", demo, "--out", "out", "--set", "eval.documents=1", "--json")
+    domains = json.loads(done.stdout)["stages"][1]["domains"]
+    assert abs(domains["english"]["delta"]) < 0.1 < domains["russian"]["delta"]
+    reply = truth.chat_reply(tmp_path / "out/model")
+    assert "Paris" in reply
+    assert reply.endswith("<|im_end|>")
+    pinned = RecipeDocument.read(tmp_path / "out/recipe.yaml").validate(registry).model
+    assert pinned.root == f"{SMOL}@{Source(SMOL).path.name}"
+    assert pinned.path == Source(SMOL).path
+
+
+@pytest.mark.parametrize("name", [SMOL, GPT2])
+def test_pruning_on_english_and_portuguese(run, data, en_pt, name):
+    result, _ = run(name, ("prune", {"corpus": en_pt}))
+    source = Source(name).path
+    before, after = truth.tokenizer_file(source), truth.stock_tokenizer(result)
+    assert len(after) < before.get_vocab_size() - 5000
+    corpus = list(Corpus(en_pt).documents())
+    assert truth.pieces(after.backend_tokenizer, corpus) == truth.pieces(before, corpus)
+    others = [
+        text for n in ("ar", "zh", "python", "latex") for text in documents(data, f"{n}.eval")
+    ]
+    truth.assert_no_new_loss(source, result, others + tiny.random_texts(0, 300))
+    truth.assert_kept_logits_unchanged(source, result, corpus[0])
+    assert after.special_tokens_map == truth.stock_tokenizer(source).special_tokens_map
+    config = truth.stock_model(result).generation_config
+    assert config.eos_token_id == after.eos_token_id
+    if name == SMOL:
+        assert truth.chat_reply(result) == truth.chat_reply(source)
+        assert truth.chat_reply(result).endswith("<|im_end|>")
+
+
+@pytest.mark.parametrize(("rule", "size"), [("merge-inputs", 70_619), ("closure", 48_618)])
+def test_the_sizes_of_qwen2(run, qwen, en_pt, rule, size):
+    step = ("prune", {"corpus": en_pt, "rule": rule})
+    with_template = truth.tokenizer_file(run(qwen, step)[0]).get_vocab().keys()
+    tiny.edit_json(qwen / "tokenizer_config.json", lambda config: config.pop("chat_template"))
+    without = truth.tokenizer_file(run(qwen, step)[0]).get_vocab().keys()
+    assert len(without) == size + QWEN_SPECIALS
+    assert with_template ^ without == {"assistant"}
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm", "polish-32k"])
+def test_pruning_tokenizers_with_several_merges_a_token(run, data, tmp_path, name):
+    source = tiny.model(tmp_path / "source", data / "tokenizers" / name)
+    files = [data / f"corpora/{domain}.eval.jsonl" for domain in ("pl", "python", "zh")]
+    result, _ = run(source, ("prune", {"corpus": files}))
+    corpus = list(Corpus(files).documents())
+    before, after = truth.tokenizer_file(source), truth.tokenizer_file(result)
+    assert truth.pieces(after, corpus) == truth.pieces(before, corpus)
+    truth.assert_no_new_loss(source, result, documents(data, "ar.eval") + tiny.random_texts(0))
+
+
+def test_polish_into_smollm2(run, data, tmp_path):
+    for name in ("en", "pl"):
+        openings = (
+            json.dumps({"text": d[:600]}) for d in islice(documents(data, f"{name}.eval"), 20)
+        )
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(openings))
+    domains = {name: str(tmp_path / f"{name}.jsonl") for name in ("en", "pl")}
+    step = ("fvt-init", {"tokenizer": data / "tokenizers/polish-32k"})
+    result, report = run(SMOL, step, evaluate={"domains": domains})
+    base, fvt = (
+        {n: d["bits_per_byte"] for n, d in stage.domains.items()} for stage in report.stages
+    )
+    # lm-eval's figure for English, and those of an independent FVT.
+    assert base["en"] == pytest.approx(1.124, rel=0.005)
+    assert base["pl"] == pytest.approx(2.527, rel=0.005)
+    assert fvt == pytest.approx({"en": 1.840, "pl": 3.073}, rel=0.01)
+
+    before, after = truth.stock_tokenizer(Source(SMOL).path), truth.stock_tokenizer(result)
+    chat = before.apply_chat_template(tiny.CHAT, tokenize=False)
+    assert after.apply_chat_template(tiny.CHAT, tokenize=False) == chat
+    assert after.decode(after.apply_chat_template(tiny.CHAT)["input_ids"]) == chat
+    assert after.eos_token == "<|im_end|>"
+    assert truth.stock_model(result).generation_config.eos_token_id == after.eos_token_id
+
+
+@pytest.mark.parametrize("target", ["polish-32k", "polish-32k.model"])
+def test_polish_into_qwen2_keeps_every_space(run, data, qwen, target):
+    result, report = run(qwen, ("fvt-init", {"tokenizer": data / "tokenizers" / target}))
+    stats = report.stages[1].stats
+    counts = [stats[f"{kind}_pieces"] for kind in ("fvt", "byte", "special", "empty")]
+    assert counts == [31_741, 256, 3, 0]
+    tokenizer = tf.AutoTokenizer.from_pretrained(result)
+    for text in ["Ala ma kota.", *documents(data, "pl.eval"), *documents(data, "python.eval")]:
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def write_hollow_qwen(folder):
+    """Give the model Qwen2.5-1.5B's 3.1 GB of tensors, as a file of holes."""
+    shape = {"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 28}
+    config = tf.Qwen2Config(
+        num_attention_heads=12, num_key_value_heads=2, tie_word_embeddings=True, **shape
+    )
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        parameters = tf.Qwen2ForCausalLM(config).named_parameters()
+    header, end = {}, 0
+    for name, parameter in parameters:
+        offsets = [end, end := end + 2 * math.prod(parameter.shape)]
+        header[name] = {"dtype": "BF16", "shape": parameter.shape, "data_offsets": offsets}
+    encoded = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.truncate(file.write(struct.pack("<Q", len(encoded)) + encoded) + end)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.parametrize("step", ["prune", "fvt-init"])
+def test_surgery_on_three_gigabytes_needs_neither_torch_nor_the_body(
+    data, qwen, en_pt, tmp_path, step
+):
+    write_hollow_qwen(qwen)
+    options = (
+        {"corpus": en_pt} if step == "prune" else {"tokenizer": data / "tokenizers/polish-32k"}
+    )
+    recipe = json.dumps({"model": qwen, "steps": [{"use": step, "with": options}]}, default=str)
+    measure = [sys.executable, tiny.ROOT / "tests/benchmarks/measure.py"]
+    command = [*measure, "run", "-", "--no-eval", "--out", tmp_path / "out"]
+    figures = json.loads(subprocess.check_output(command, input=recipe, text=True).splitlines()[-1])
+    weights = tmp_path / "out/model/model.safetensors"
+    size = weights.stat().st_size
+    weights.unlink()
+    assert size > 2.7e9
+    assert figures["processes"] == 2
+    assert figures["peak_bytes"] <= 1.5e9
+    assert not figures["imported_torch"]

@@ -1,0 +1,116 @@
+import pytest
+
+import tiny
+from workbench.errors import UsageError
+from workbench.recipe.document import RecipeDocument
+
+WRONG = """\
+model: owner/name
+sede: 3
+steps:
+  - use: prnue
+  - use: prune
+    size: 5
+    with:
+      corpus:
+        - text/english.txt
+        - text/englsh.txt
+      sise: 100
+      rule: closur
+      scripts: [Latn]
+      min_count: many
+  - use: fvt-init
+  - use: prune
+eval:
+  documents: 0
+  domains:
+    no: {txt: text/english.txt}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "text").symlink_to(tiny.CORPUS)
+
+    def read(text):
+        (tmp_path / "r.yaml").write_bytes(text.encode())
+        return RecipeDocument.read(tmp_path / "r.yaml")
+
+    return read
+
+
+def test_every_error_comes_at_once_with_its_line_and_a_hint(read, registry, tmp_path):
+    with pytest.raises(UsageError) as error:
+        read(WRONG).validate(registry)
+    expected = [
+        (2, "Did you mean 'seed'?"),
+        (4, "Did you mean 'prune'?"),
+        (6, "go under `with:`"),
+        (10, "Did you mean 'english.txt'?"),
+        (11, "Did you mean 'size'?"),
+        (12, "Did you mean 'closure'?"),
+        (13, "Did you mean 'Latin'?"),
+        (14, "not 'many'"),
+        (15, "tokenizer: This is required"),
+        (16, "Say what to keep"),
+        (18, "greater than 0"),
+        (20, "no.text: This is required"),
+        (20, "Did you mean 'text'?"),
+    ]
+    for line, (number, hint) in zip(str(error.value).splitlines(), expected, strict=True):
+        assert line.startswith(f"{tmp_path / 'r.yaml'}:{number}: ")
+        assert hint in line
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", r"r\.yaml:1: a recipe has"),
+        ("model: a\nsteps:\n\t- use: prune", r"r\.yaml:3: not valid YAML"),
+        ("model: a\nmodel: b", r"r\.yaml:2: .*duplicate key"),
+        ("model: a\nversion: 2", r"r\.yaml:2: version"),
+        ("model: ./nowhere", r"r\.yaml:1: model: Nothing is at"),
+        ("model: a\nsteps: [prune]", r"r\.yaml:2: steps\.0: Expected"),
+        ("model: !!python/object/apply:os.getcwd []", r"r\.yaml:1: model"),
+        ("model: a\nseed: 2027-13-45", r"r\.yaml"),
+        ("a: " + "[" * 5000, "nested too deeply"),
+    ],
+)
+def test_malformed_recipes(read, registry, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text).validate(registry)
+
+
+def test_a_recipe_saved_on_windows_reads_the_same(read, registry):
+    text = "model: a\nsteps:\n  - use: prune\n    with:\n      corpus: text/\neval:\n"
+    windows = read("\ufeff" + text.replace("\n", "\r\n")).validate(registry)
+    assert windows == read(text).validate(registry)
+    assert windows.steps[0].step.corpus.files() == sorted(read(text).base.glob("text/*"))
+
+
+def test_an_override_is_applied_and_blamed(read, registry):
+    document = read("model: a\nsteps:\n  - use: prune\n")
+    document.override("steps.0.with.size", 300, "--set size")
+    assert document.validate(registry).steps[0].step.size == 300
+    document.override("steps.0.with.size", "big", "--set size")
+    with pytest.raises(UsageError, match=r"^--set size: steps\.0\.with\.size"):
+        document.validate(registry)
+    with pytest.raises(UsageError, match="steps is a list of 1"):
+        document.override("steps.1.with.size", 3, "--set size")
+
+
+def test_saving_elsewhere_keeps_comments_and_meaning(read, registry, tmp_path):
+    document = read(
+        "# why\nmodel: a\nsteps:\n  - use: prune\n    with: {corpus: text}\n"
+        "eval:\n  domains:\n    en: text/english.txt\n    pl: {text: [text/pol*]}\n"
+    )
+    meaning = document.validate(registry)
+    document.save(tmp_path / "deeper/r.yaml", registry)
+    saved = RecipeDocument.read(tmp_path / "deeper/r.yaml")
+    assert saved.validate(registry) == meaning
+    assert saved.text().startswith("# why")
+
+
+@pytest.mark.parametrize("path", sorted(tiny.ROOT.glob("recipes/*.yaml")), ids=lambda p: p.name)
+def test_bundled_recipes_are_valid(registry, path):
+    assert RecipeDocument.read(path).validate(registry).steps

@@ -1,0 +1,134 @@
+"""Tiny tokenizers and models, made with the stock libraries alone."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import sentencepiece
+import torch
+import transformers as tf
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+ROOT = Path(__file__).parent.parent
+CORPUS = ROOT / "recipes/text"
+SAMPLE = ROOT / "workbench/evaluation/sample"
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+CHAT = [{"role": "user", "content": "What is the capital of France?"}]
+LLAMA3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def texts(*folders):
+    return [file.read_text() for folder in folders for file in sorted(folder.glob("*.txt"))]
+
+
+def random_texts(seed, count=60):
+    generator = random.Random(seed)
+    words = " ".join(texts(SAMPLE)).split()
+    odd = [*"  \n\n\t\r.,'1é\u0301\u00a0ż中😀\x04", "  ", "\r\n", "'s", "123456"]
+
+    def piece():
+        roll = generator.random()
+        if roll < 0.1:
+            return chr(generator.randrange(0x2600, 0xD000))
+        return generator.choice(odd) if roll < 0.5 else generator.choice(words) + " "
+
+    return ["".join(piece() for _ in range(generator.randint(1, 25))) for _ in range(count)]
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def byte_level_tokenizer(folder, size=1500, *, llama3=False, text=None):
+    """Its special tokens come last, so that any prune renumbers them."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=llama3))
+    split = [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated")] * llama3
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not llama3)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*split, to_bytes])
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(text or texts(CORPUS, SAMPLE), trainer)
+    if llama3:  # Every split of a token is a merge, and no merge makes the last token.
+        spec = json.loads(tokenizer.to_str())
+        vocab = spec["model"]["vocab"]
+        splits = ([t[:cut], t[cut:]] for t in vocab for cut in range(1, len(t)))
+        spec["model"]["merges"] = [pair for pair in splits if set(pair) <= vocab.keys()]
+        vocab["Ġzyzzyva"] = len(vocab)
+        tokenizer = Tokenizer.from_str(json.dumps(spec))
+    tokenizer.add_special_tokens(["<|text|>", "<|start|>", "<|end|>"])
+    if llama3:
+        bos = [("<|text|>", tokenizer.token_to_id("<|text|>"))]
+        tokenizer.post_processor = processors.TemplateProcessing("<|text|> $A", special_tokens=bos)
+    roles = {"bos_token": "<|text|>", "eos_token": "<|end|>", "pad_token": "<|text|>"}
+    wrapped = tf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, chat_template=TEMPLATE, **roles
+    )
+    wrapped.save_pretrained(folder)
+    return folder
+
+
+def sentencepiece_file(path, size=1200, **options):
+    lossless = {
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+    }
+    with path.open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter("\n".join(texts(CORPUS, SAMPLE)).splitlines()),
+            model_writer=file,
+            vocab_size=size,
+            minloglevel=2,
+            **lossless | options,
+        )
+    return path
+
+
+def sentencepiece_tokenizer(folder, size=1200):
+    """transformers' own conversion, which has the Metaspace rule."""
+    folder.mkdir()
+    sentencepiece_file(folder / "tokenizer.model", size)
+    tf.LlamaTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
+    return folder
+
+
+_SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_LLAMA = _SMALL | {"intermediate_size": 48, "num_key_value_heads": 2}
+FAMILIES = {
+    "llama": _LLAMA | {"tie_word_embeddings": True},
+    "mistral": _LLAMA | {"tie_word_embeddings": False},
+    "qwen2": _LLAMA | {"tie_word_embeddings": True},
+    "phi": _LLAMA,  # Its head has a bias.
+    "phi3": _LLAMA,
+    "gemma2": _LLAMA | {"head_dim": 16, "final_logit_softcapping": 0.5},
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96},
+    "gpt_neox": _SMALL | {"intermediate_size": 48},
+}
+
+
+def model(
+    folder, tokenizer, family="llama", *, padding=0, dtype=torch.float32, shard="1GB", seed=0
+):
+    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    words = tf.PreTrainedTokenizerFast.from_pretrained(tokenizer)
+    ids = {f"{r}_token_id": getattr(words, f"{r}_token_id") for r in ("bos", "eos", "pad")}
+    settings = FAMILIES[family] | ids | {"initializer_range": 0.2}
+    config = tf.AutoConfig.for_model(family, vocab_size=len(words) + padding, **settings)
+    torch.manual_seed(seed)
+    network = tf.AutoModelForCausalLM.from_config(config)
+    if getattr(network.get_output_embeddings(), "bias", None) is not None:
+        torch.nn.init.normal_(network.get_output_embeddings().bias)
+    network.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    return folder
