@@ -103,9 +103,8 @@ def test_polish_into_smollm2(run, data, tmp_path):
     base, fvt = (
         {n: d["bits_per_byte"] for n, d in stage.domains.items()} for stage in report.stages
     )
-    # lm-eval's figure for English, and those of an independent FVT.
-    assert base["en"] == pytest.approx(1.124, rel=0.005)
-    assert base["pl"] == pytest.approx(2.527, rel=0.005)
+    # What lm-eval 0.4.13 gives in float32, and what an independent FVT gives.
+    assert base == pytest.approx({"en": 1.1272, "pl": 2.5298}, rel=0.005)
     assert fvt == pytest.approx({"en": 1.840, "pl": 3.073}, rel=0.01)
 
     before, after = truth.stock_tokenizer(Source(SMOL).path), truth.stock_tokenizer(result)
