@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/workbench recipes/demo.yaml --run
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from itertools import count
@@ -17,6 +18,14 @@ def data():
     if "WORKBENCH_TEST_DATA" not in os.environ:
         pytest.skip("WORKBENCH_TEST_DATA is not set, so there are no real corpora or tokenizers")
     return Path(os.environ["WORKBENCH_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    if not shutil.which("llama-tokenize"):
+        if os.environ.get("WORKBENCH_REQUIRE_LLAMA_CPP"):
+            pytest.fail("llama.cpp is required, and llama-tokenize is not on the PATH")
+        pytest.skip("llama.cpp is not on the PATH, so no exported file is run in it")
 
 
 @pytest.fixture(scope="session")

@@ -140,3 +140,26 @@ async def test_a_failure_before_the_first_event_is_shown(registry, tmp_path):
     async with app.run_test(size=(200, 40)) as pilot:
         await until(pilot, lambda: app.job and not app.running)
         assert "config.json" in screen(app)
+
+
+def test_deleting_the_last_step_below_a_comment_saves_valid_yaml(registry, recipe):
+    recipe.write_text(recipe.read_text().replace("steps:\n", "steps:\n  # why\n"))
+    draft = Draft.open(str(recipe), registry)
+    draft.delete_step(0)
+    draft.save(recipe)
+    saved = RecipeDocument.read(recipe).validate(registry)
+    assert (saved.steps, saved.eval.documents) == ([], 2)
+    draft.add_step("prune")
+    draft.set_step(0, {"size": 400}, "")
+    draft.save(recipe)
+    assert RecipeDocument.read(recipe).validate(registry).steps[0].step.size == 400
+
+
+@pytest.mark.parametrize("index", range(3))
+def test_editing_a_step_leaves_those_that_share_its_anchor(registry, recipe, index):
+    steps = "[&s {use: prune, with: &o {size: 600}}, {use: prune, with: *o}, *s]"
+    recipe.write_text(f"model: a\nsteps: {steps}")
+    draft = Draft.open(str(recipe), registry)
+    draft.set_step(index, {"size": 500}, "")
+    sizes = [entry.step.size for entry in draft.validate().steps]
+    assert sizes == [500 if place == index else 600 for place in range(3)]

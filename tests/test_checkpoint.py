@@ -162,3 +162,16 @@ def test_a_cut_off_download_is_refused(run, source):
     file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(WorkbenchError, match=r"model\.safetensors is damaged"):
         run(source, PRUNE)
+
+
+def test_a_source_in_the_oldest_files_keeps_its_bos_and_added_tokens(run, tokenizers, tmp_path):
+    source = tiny.model(tmp_path / "old", tokenizers["spm"], "mistral", padding=1)
+    (source / "tokenizer.json").unlink()
+    (source / "tokenizer_config.json").write_text('{"add_bos_token": true}')
+    (source / "added_tokens.json").write_text('{"<|turn|>": 1200}')
+    tiny.edit_json(source / "generation_config.json", lambda c: c.update(eos_token_id=[2, 1200]))
+    result, _ = run(source, PRUNE)
+    before, after = truth.stock_tokenizer(source), truth.stock_tokenizer(result)
+    tokens = [t.convert_ids_to_tokens(t.encode("a<|turn|>")) for t in (before, after)]
+    assert tokens == [["<s>", "▁a", "<|turn|>"]] * 2
+    assert truth.read_json(result / "generation_config.json")["eos_token_id"] == [2, 599]

@@ -55,7 +55,7 @@ def test_a_terminal_gets_live_progress(recipe, tmp_path):
         shown = b""
         while b"saving and verifying" not in shown:
             shown += os.read(screen, 4096)
-        assert b"Saved to" in process.communicate()[0]
+        assert b"Saved runs" in process.communicate()[0]
     assert b"\x1b[2K" in shown
     os.close(screen)
     os.close(terminal)
@@ -69,7 +69,10 @@ def test_only_force_replaces_a_run_and_it_spares_other_files(workbench, recipe, 
     assert "--force" in workbench(*command, code=2).stderr
     assert "source model" in workbench(*command, "--force", "--model", "out/model", code=2).stderr
     workbench(*command, "--force", "--model", tiny.CORPUS, code=1)
+    failed = workbench(*command, "--force", "--set", "steps.0.with.size=5", code=1)
+    assert "must stay" in (tmp_path / failed.stderr.split()[-1].rstrip(".")).read_text()
     assert truth.contents(tmp_path / "out/model") == first
+    assert truth.read_json(tmp_path / "out/report.json")["outcome"] == "done"
     workbench(*command, "--force", "--set", "steps.0.with.size=500")
     assert truth.read_json(tmp_path / "out/model/config.json")["vocab_size"] == 500
     assert (tmp_path / "out/mine.txt").exists()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import struct
 import subprocess
 import sys
@@ -13,11 +14,10 @@ import transformers as tf
 
 import tiny
 import truth
+from tiny import GPT2, SMOL
 from workbench import Corpus, Source
 from workbench.recipe.document import RecipeDocument
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GPT2 = "openai-community/gpt2"
 QWEN_SPECIALS = 22
 
 
@@ -145,21 +145,20 @@ def write_hollow_qwen(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-@pytest.mark.parametrize("step", ["prune", "fvt-init"])
+@pytest.mark.parametrize("step", ["prune", "fvt-init", "export-gguf"])
 def test_surgery_on_three_gigabytes_needs_neither_torch_nor_the_body(
     data, qwen, en_pt, tmp_path, step
 ):
     write_hollow_qwen(qwen)
-    options = (
-        {"corpus": en_pt} if step == "prune" else {"tokenizer": data / "tokenizers/polish-32k"}
-    )
+    target = {"tokenizer": data / "tokenizers/polish-32k"}
+    options = {"prune": {"corpus": en_pt}, "fvt-init": target}.get(step)
     recipe = json.dumps({"model": qwen, "steps": [{"use": step, "with": options}]}, default=str)
     measure = [sys.executable, tiny.ROOT / "tests/benchmarks/measure.py"]
     command = [*measure, "run", "-", "--no-eval", "--out", tmp_path / "out"]
     figures = json.loads(subprocess.check_output(command, input=recipe, text=True).splitlines()[-1])
     weights = tmp_path / "out/model/model.safetensors"
     size = weights.stat().st_size
-    weights.unlink()
+    shutil.rmtree(tmp_path / "out")
     assert size > 2.7e9
     assert figures["processes"] == 2
     assert figures["peak_bytes"] <= 1.5e9

@@ -102,7 +102,7 @@ def test_an_override_is_applied_and_blamed(read, registry):
 def test_saving_elsewhere_keeps_comments_and_meaning(read, registry, tmp_path):
     document = read(
         "# why\nmodel: a\nsteps:\n  - use: prune\n    with: {corpus: text}\n"
-        "eval:\n  domains:\n    en: text/english.txt\n    pl: {text: [text/pol*]}\n"
+        "eval:\n  domains:\n    2024: text/english.txt\n    pl: {text: [text/pol*]}\n"
     )
     meaning = document.validate(registry)
     document.save(tmp_path / "deeper/r.yaml", registry)

@@ -152,3 +152,40 @@ def test_a_target_without_eos_is_refused_before_any_step_runs(run, llama, tokeni
             llama, ("prune", {"size": 500}), ("fvt-init", {"tokenizer": bare, "specials": "target"})
         )
     assert not list(tmp_path.glob("run-*"))
+
+
+@pytest.mark.parametrize("target_kind", ["llama3", "spm"])
+def test_the_end_of_a_turn_still_stops_under_specials_target(
+    run, tokenizers, tmp_path, target_kind
+):
+    source = tiny.model(tmp_path / "source", tokenizers["bytes"], "phi")
+    model, old = truth.stock_model(source), truth.tokenizer_file(source).token_to_id
+    model.lm_head.bias[old("<|end|>")] = 100
+    model.generation_config.eos_token_id = [old("<|text|>"), old("<|end|>")]
+    model.save_pretrained(source)
+    tiny.edit_json(source / "tokenizer_config.json", lambda c: c.update(eos_token="<|text|>"))
+    target = shutil.copytree(tokenizers[target_kind], tmp_path / "target")
+    if target_kind == "spm":
+        (target / "chat_template.jinja").write_text("{{ messages[0].content }}</s>")
+    else:
+        tiny.edit_json(target / "tokenizer_config.json", lambda c: c.update(eos_token="<|start|>"))
+    result, _ = run(source, ("fvt-init", {"tokenizer": target, "specials": "target"}))
+    assert truth.chat_reply(result) in ("</s>", "<|start|>", "<|end|>")
+
+
+def test_user_defined_symbols_get_no_space_after_them(run, llama, tmp_path):
+    symbols = [*"0123456789", "\n", "\t", "▁▁", "▁▁▁▁"]
+    file = tiny.sentencepiece_file(tmp_path / "a.model", user_defined_symbols=symbols)
+    result, _ = run(llama, ("fvt-init", {"tokenizer": file, "specials": "target"}))
+    stock, loaded = sentencepiece.SentencePieceProcessor(str(file)), truth.stock_tokenizer(result)
+    for text in ("in 2024, we saw 3 rivers", "if a:\n    b\n\tc\n       d"):
+        assert loaded.encode(text) == stock.encode(text)
+        assert loaded.decode(stock.encode(text)) == text
+
+
+def test_a_special_token_with_word_markers_in_its_name_is_carried(run, tokenizers, tmp_path):
+    source, name = tiny.model(tmp_path / "source", tokenizers["bytes"]), "<｜end▁of▁turn｜>"
+    for file in source.glob("tokenizer*.json"):
+        file.write_text(file.read_text().replace("<|end|>", name))
+    result, _ = run(source, ("fvt-init", {"tokenizer": tokenizers["spm"]}))
+    truth.assert_no_new_loss(source, result, [f"a{name} b{name}c"])

@@ -48,7 +48,7 @@ def drop_the_eos(subject):
         (leave_the_ids_stale, "eos_token_id in generation_config.json is stale"),
         (spoil_a_row, "not finite"),
         (drop_the_eos, "Step 1 (harm): The new vocabulary lacks its eos_token"),
-        (lambda subject: None, "must return the changed model"),
+        (lambda subject: None, "must return a model"),
         (lambda subject: 1 / 0, "Step 1 (harm): ZeroDivisionError"),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import sentencepiece
@@ -10,6 +11,8 @@ import torch
 import transformers as tf
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "recipes/text"
 SAMPLE = ROOT / "workbench/evaluation/sample"
@@ -114,21 +117,40 @@ FAMILIES = {
     "gemma2": _LLAMA | {"head_dim": 16, "final_logit_softcapping": 0.5},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96},
     "gpt_neox": _SMALL | {"intermediate_size": 48},
+    "qwen3": _LLAMA | {"head_dim": 32},
+    "gemma": _LLAMA | {"head_dim": 32},
+    "gemma3_text": _LLAMA
+    | {"head_dim": 16, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen3_5_text": _LLAMA
+    | {
+        "head_dim": 64,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "rope_parameters": {
+            "rope_theta": 1e4,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [3, 3, 2],
+        },
+    },
 }
 
 
 def model(
-    folder, tokenizer, family="llama", *, padding=0, dtype=torch.float32, shard="1GB", seed=0
+    folder, tokenizer, family="llama", *, padding=0, dtype=torch.float32, shard="1GB", **changes
 ):
-    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile)
+    others = shutil.ignore_patterns("*.safetensors")
+    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile, ignore=others)
     folder.chmod(0o755)
     words = tf.PreTrainedTokenizerFast.from_pretrained(tokenizer)
     ids = {f"{r}_token_id": getattr(words, f"{r}_token_id") for r in ("bos", "eos", "pad")}
-    settings = FAMILIES[family] | ids | {"initializer_range": 0.2}
+    settings = deepcopy(FAMILIES[family] | ids | {"initializer_range": 0.2} | changes)
     config = tf.AutoConfig.for_model(family, vocab_size=len(words) + padding, **settings)
-    torch.manual_seed(seed)
-    network = tf.AutoModelForCausalLM.from_config(config)
-    if getattr(network.get_output_embeddings(), "bias", None) is not None:
-        torch.nn.init.normal_(network.get_output_embeddings().bias)
+    torch.manual_seed(0)
+    network = tf.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    for vector in (parameter for parameter in network.parameters() if parameter.ndim == 1):
+        vector += 0.2 * torch.randn_like(vector)  # Plain zeros and ones would hide a mix-up.
     network.to(dtype).save_pretrained(folder, max_shard_size=shard)
     return folder

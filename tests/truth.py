@@ -20,8 +20,8 @@ def stock_tokenizer(folder, **options):
     return tf.AutoTokenizer.from_pretrained(folder, **options)
 
 
-def stock_model(folder):
-    options = {"dtype": torch.float32, "output_loading_info": True}
+def stock_model(folder, **options):
+    options |= {"dtype": torch.float32, "output_loading_info": True}
     model, loading = tf.AutoModelForCausalLM.from_pretrained(folder, **options)
     assert not loading["missing_keys"]
     return model.eval().requires_grad_(False)
@@ -69,9 +69,9 @@ def assert_kept_logits_unchanged(source, result, text):
     torch.testing.assert_close(new, old[..., old_ids], atol=1e-4, rtol=1e-5)
 
 
-def score(folder, windows):
+def score(folder, windows, model=None):
     """Bits per byte and top-1 accuracy, a window at a time with all its logits."""
-    model, loaded = stock_model(folder), stock_tokenizer(folder)
+    model, loaded = model or stock_model(folder), stock_tokenizer(folder)
     start = loaded.eos_token_id if loaded.bos_token is None else loaded.bos_token_id
     tokenizer = tokenizer_file(folder)
     nats = hits = tokens = 0

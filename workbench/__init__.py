@@ -9,8 +9,9 @@ from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
 
 if TYPE_CHECKING:
+    from workbench.checkpoint.probes import probes_for
     from workbench.checkpoint.rows import float_blocks, mean_row
-    from workbench.checkpoint.tensors import Table
+    from workbench.checkpoint.tensors import Table, short_name
     from workbench.subject import Subject
     from workbench.vocab.counting import count_tokens
     from workbench.vocab.load import load_vocabulary
@@ -30,7 +31,9 @@ else:
         "float_blocks": "checkpoint.rows",
         "load_vocabulary": "vocab.load",
         "mean_row": "checkpoint.rows",
+        "probes_for": "checkpoint.probes",
         "script_names": "vocab.scripts",
+        "short_name": "checkpoint.tensors",
     }
 
     def __getattr__(name):
@@ -56,5 +59,7 @@ __all__ = [
     "hookimpl",
     "load_vocabulary",
     "mean_row",
+    "probes_for",
     "script_names",
+    "short_name",
 ]

@@ -15,19 +15,25 @@ from workbench.runs.events import Event, Note, Progress, Statistics
 
 if TYPE_CHECKING:
     from workbench.subject import Subject
+    from workbench.vocab.vocabulary import Vocabulary
 
 hookimpl = pluggy.HookimplMarker("workbench")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
     """A step's line to the run around it."""
 
     seed: int
-    folder: Path
-    """The run folder, for any file that the step writes."""
     stage: int
     emit: Callable[[Event], None]
+    output: Callable[[str], Path]
+    """Gives the path for a file of this name. It joins the run folder if the run succeeds."""
+    scored: "Subject | None" = None
+
+    def score(self, subject: "Subject") -> None:
+        """Have this model scored for the stage, in place of the one that the step returns."""
+        self.scored = subject
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         self.emit(Progress(stage=self.stage, label=label, done=done, total=total))
@@ -66,8 +72,15 @@ class Step(BaseModel):
         """The first line of the docstring."""
         return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
 
-    def check(self, source: "Subject") -> None:
-        """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs."""
+    def check(self, source: "Subject", vocabulary: "Vocabulary") -> None:
+        """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs.
+
+        `vocabulary` is what the earlier steps foresee.
+        """
+
+    def foresee(self, vocabulary: "Vocabulary") -> "Vocabulary":
+        """For later checks: a vocabulary with the pipeline and special tokens of the result."""
+        return vocabulary
 
     @abstractmethod
     def run(self, subject: "Subject", context: Context) -> "Subject":

@@ -1,7 +1,7 @@
 """The model under surgery, and the one place where its vocabulary changes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
 from workbench.checkpoint.renumber import renumbered, stop_ids, suppress_stop_twins
 from workbench.checkpoint.rows import Fill, combine_rows, fill_with_mean
-from workbench.checkpoint.tensors import Table
+from workbench.checkpoint.tensors import StoredTensor, Table
 from workbench.errors import WorkbenchError
 from workbench.files import Json
 from workbench.source import Source
@@ -20,6 +20,7 @@ from workbench.vocab.statistics import vocabulary_statistics
 from workbench.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
+    from torch.nn import Module
     from transformers import PreTrainedModel
 
 
@@ -32,21 +33,66 @@ class Subject:
 
     checkpoint: Checkpoint
     vocabulary: Vocabulary
-    tables: Mapping[str, Table]
-    """Every tensor with a row for each token: the embedding, and any own head or bias."""
     origins: Ids
     """For each token, its id in the source model, or -1 if the token or its row is new."""
+    edited_tables: Mapping[str, Table] = field(default_factory=dict)
+    stand_ins: Mapping[str, Callable[[], Table]] = field(default_factory=dict)
+    """See `with_weights`."""
     _configs: Configs | None = None
 
     @classmethod
     def load(cls, source: Source | str) -> Self:
         checkpoint = Checkpoint(Source.model_validate(source))
-        tables = {name: checkpoint.tensors[name].read() for name in checkpoint.table_names}
-        return cls(checkpoint, checkpoint.vocabulary, tables, np.arange(len(checkpoint.vocabulary)))
+        return cls(checkpoint, checkpoint.vocabulary, np.arange(len(checkpoint.vocabulary)))
+
+    @property
+    def name(self) -> str:
+        """The last part of the source's hub name or path."""
+        return self.checkpoint.source.name.rpartition("/")[2]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of every tensor, by its name in the checkpoint."""
+        return {name: tensor.shape for name, tensor in self._sized.items()}
+
+    @property
+    def _sized(self) -> dict[str, StoredTensor | Table]:
+        return {**self.checkpoint.tensors, **self.edited_tables}
+
+    def weight(self, name: str) -> Table:
+        """A tensor, read-only. One from the source takes memory only while it is held."""
+        if name in self.stand_ins:
+            return self.stand_ins[name]()
+        if name in self.edited_tables:
+            return self.edited_tables[name]
+        return self.checkpoint.tensors[name].read()
+
+    def with_weights(self, readers: Mapping[str, Callable[[], Table]]) -> Self:
+        """The model with other values in these tensors. It can be scored, but not saved."""
+        return replace(self, stand_ins=readers)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """Every tensor with a row for each token: the embedding, and any own head or bias."""
+        return {name: self.weight(name) for name in self.checkpoint.table_names}
+
+    @property
+    def embedding_name(self) -> str:
+        return self.checkpoint.embedding
 
     @property
     def embedding(self) -> Table:
-        return self.tables[self.checkpoint.embedding]
+        return self.weight(self.embedding_name)
+
+    @property
+    def rows(self) -> int:
+        """The source may have more rows than tokens, as padding, or fewer."""
+        return len(self.vocabulary) if self.edited_tables else self.checkpoint.rows
+
+    @property
+    def text_config(self) -> Json:
+        """The source's settings for its language model, with its class's defaults."""
+        return text_config(self.checkpoint.defaults["config"])
 
     @property
     def tied(self) -> bool:
@@ -74,7 +120,7 @@ class Subject:
         """
         self._check_change(vocabulary, sources)
         old = self.vocabulary
-        rows = min(len(old), len(self.embedding))
+        rows = min(len(old), self.rows)
         if rows < len(old):  # Gemma 3 has a token beyond its rows.
             sources = [[id_ for id_ in ids if id_ < rows] for ids in sources]
         tables = {name: combine_rows(t[:rows], sources, fill) for name, t in self.tables.items()}
@@ -90,7 +136,7 @@ class Subject:
         )
         origins = np.where(copied < 0, -1, self.origins[copied])
         return replace(
-            self, vocabulary=vocabulary, tables=tables, origins=origins, _configs=configs
+            self, vocabulary=vocabulary, edited_tables=tables, origins=origins, _configs=configs
         )
 
     def _check_change(self, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]) -> None:
@@ -129,7 +175,11 @@ class Subject:
 
     def torch_model(self) -> "PreTrainedModel":
         """The frozen model, for forward passes. Stages share one body, so ask before each use."""
-        return self.checkpoint.network.with_tables_of(self)
+        return self.checkpoint.network.become(self)
+
+    def torch_module(self, tensor: str) -> "Module":
+        """The module of `torch_model()` that holds one of the body's tensors."""
+        return self.checkpoint.network.module_of(tensor)
 
     @property
     def context_length(self) -> int | None:
@@ -148,12 +198,13 @@ class Subject:
         return min(self.stop_ids)
 
     def statistics(self) -> Json:
-        tensors = [*{**self.checkpoint.tensors, **self.tables}.values()]
-        parameters = sum(tensor.size for tensor in tensors)  # type: ignore[attr-defined]
+        tensors = self._sized.values()
+        parameters = sum(tensor.size for tensor in tensors)
+        in_tables = sum(self._sized[name].size for name in self.checkpoint.table_names)
         return vocabulary_statistics(self.vocabulary) | {
-            "rows": len(self.embedding),
+            "rows": self.rows,
             "new_rows": int((self.origins < 0).sum()),
             "parameters": parameters,
-            "vocabulary_share": sum(table.size for table in self.tables.values()) / parameters,
-            "size_bytes": sum(tensor.nbytes for tensor in tensors),  # type: ignore[attr-defined]
+            "vocabulary_share": in_tables / parameters,
+            "size_bytes": sum(tensor.nbytes for tensor in tensors),
         }

@@ -1,5 +1,6 @@
-"""The torch model: one loaded body, into which each stage's tables are swapped."""
+"""The torch model: one loaded body, into which each stage's own tensors are swapped."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -8,6 +9,7 @@ import torch
 import transformers
 
 from workbench.checkpoint.checkpoint import Checkpoint
+from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
@@ -17,42 +19,47 @@ if TYPE_CHECKING:
 class Network:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.model = _load(checkpoint)
+        self._names = {short_name(name): name for name, _ in self.model.named_parameters()}
         self._slots = self._find_slots(checkpoint)
-        self._parameters: WeakKeyDictionary[Subject, dict[str, torch.nn.Parameter]]
-        self._parameters = WeakKeyDictionary()
+        self._stand_ins: Mapping[str, object] = {}
+        self._tables: WeakKeyDictionary[Subject, dict[str, torch.nn.Parameter]]
+        self._tables = WeakKeyDictionary()
 
-    def with_tables_of(self, subject: "Subject") -> transformers.PreTrainedModel:
-        if subject not in self._parameters:
-            self._parameters[subject] = {
-                name: torch.nn.Parameter(
-                    torch.from_numpy(table.astype(np.float32)).to(
-                        self.model.device, self.model.dtype
-                    ),
-                    requires_grad=False,
-                )
+    def become(self, subject: "Subject") -> transformers.PreTrainedModel:
+        """Swapping tables costs nothing. Stand-ins in the body are copied in, and later out."""
+        if subject.stand_ins != self._stand_ins:
+            for name in {*subject.stand_ins, *self._stand_ins} - {*subject.checkpoint.table_names}:
+                parameter = self.model.get_parameter(self._names[short_name(name)])
+                parameter.data = self._tensor(subject.weight(name)).to(parameter.dtype)
+            self._stand_ins = subject.stand_ins
+        if subject not in self._tables:
+            self._tables[subject] = {
+                name: torch.nn.Parameter(self._tensor(table), requires_grad=False)
                 for name, table in subject.tables.items()
             }
         for name, module, attribute in self._slots:
-            setattr(module, attribute, self._parameters[subject][name])
+            setattr(module, attribute, self._tables[subject][name])
             if isinstance(module, torch.nn.Embedding):
-                module.num_embeddings, module.padding_idx = len(subject.embedding), None
-        self.model.config.get_text_config().vocab_size = len(subject.embedding)
+                module.num_embeddings, module.padding_idx = subject.rows, None
+        self.model.config.get_text_config().vocab_size = subject.rows
         return self.model
 
+    def module_of(self, tensor: str) -> torch.nn.Module:
+        return self.model.get_submodule(self._names[short_name(tensor)].rpartition(".")[0])
+
+    def _tensor(self, values: Table) -> torch.Tensor:
+        copy = torch.from_numpy(values.astype(np.float32, order="C"))
+        return copy.to(self.model.device, self.model.dtype)
+
     def _find_slots(self, checkpoint: Checkpoint) -> list[tuple[str, Any, str]]:
-        """Where each table goes. Names in the file and in the model differ by their prefixes."""
+        """Where each table goes. That of an MTP block goes nowhere, as transformers has none."""
         slots: list[tuple[str, Any, str]] = [
             (checkpoint.embedding, self.model.get_input_embeddings(), "weight"),
             (checkpoint.head or checkpoint.embedding, self.model.get_output_embeddings(), "weight"),
         ]
-        for table in checkpoint.table_names:
-            tail = table.split(".")[-2:]
-            for name, _ in self.model.named_parameters():
-                path, _, attribute = name.rpartition(".")
-                module = self.model.get_submodule(path)
-                taken = any(slot[1:] == (module, attribute) for slot in slots)
-                if name.split(".")[-2:] == tail and not taken:
-                    slots.append((table, module, attribute))
+        for name in set(checkpoint.table_names) - {checkpoint.embedding, checkpoint.head}:
+            if short_name(name) in self._names:
+                slots.append((name, self.module_of(name), name.rpartition(".")[2]))
         return slots
 
 

@@ -31,7 +31,9 @@ def _follow(setting: IdSetting, old: Vocabulary, new: Vocabulary, id_: int) -> i
     same = same_token(old, new, id_)
     if setting.role in ROLES:
         unchanged = old.roles.get(setting.role) == new.roles.get(setting.role)
-        return same if unchanged and same is not None else new.role_id(setting.role)
+        # A list holds further stops beside the role's own, such as the end of a turn.
+        further = len(setting.ids) > 1 and id_ != old.role_id(setting.role)
+        return same if (unchanged or further) and same is not None else new.role_id(setting.role)
     if same is not None or setting.key in FILTERS:
         return same
     if id_ >= len(old):  # It named no token, and must still name none.

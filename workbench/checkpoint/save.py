@@ -28,7 +28,7 @@ def save_model(subject: Subject, destination: Path, card: str) -> None:
         probes = probes_for(subject.vocabulary)
         with ThreadPoolExecutor(1) as pool:
             loading = pool.submit(_load_as_written, subject, partial, probes)
-            write_tensors(partial, subject.checkpoint.tensors, subject.tables)
+            write_tensors(partial, subject.checkpoint.tensors, subject.edited_tables)
         loaded = loading.result()
         faults = [
             *verify.tokenizer_faults(subject, probes, loaded),
@@ -44,7 +44,7 @@ def save_model(subject: Subject, destination: Path, card: str) -> None:
 
 def _write_small_files(subject: Subject, folder: Path, card: str) -> None:
     configs = deepcopy(subject.configs)
-    set_rows(configs[MODEL], len(subject.embedding), tied=subject.tied)
+    set_rows(configs[MODEL], subject.rows, tied=subject.tied)
     for name, config in configs.items():
         write_json(folder / name, config)
     save_vocabulary(subject.vocabulary, folder, subject.checkpoint.defaults["tokenizer"])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,6 +39,10 @@ class StoredTensor:
 
     def read(self) -> Table:
         """A read-only view of the file. Only the rows that are used get loaded."""
+        if self.dtype not in FLOATS:
+            raise WorkbenchError(
+                f"{self.file} holds a tensor of the unsupported type {self.dtype}."
+            )
         return np.asarray(np.memmap(self.file, FLOATS[self.dtype], "r", self.start, self.shape))
 
     def copy_to(self, out: BinaryIO) -> None:
@@ -48,6 +53,11 @@ class StoredTensor:
                 if file.readinto(part := buffer[:left]) < len(part):
                     raise WorkbenchError(f"{self.file} was cut short during the run.")
                 out.write(part)
+
+
+def short_name(name: str) -> str:
+    """A tensor's name without the prefixes in which files and classes differ."""
+    return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
 
 
 def find_tensors(source: Source) -> dict[str, StoredTensor]:

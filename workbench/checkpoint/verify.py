@@ -94,14 +94,12 @@ def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]
         yield "The saved tensors are not the source's."
     if config.get("tie_word_embeddings", subject.tied) != subject.tied:
         yield "tie_word_embeddings disagrees with the tensors."
-    for name in subject.tables:
+    for name in subject.checkpoint.table_names:
         rows = saved[name].shape[0]
         if rows != config["vocab_size"]:
             yield f"{name} has {rows:,} rows, but config.json says {config['vocab_size']:,}."
-        if (
-            rows < len(subject.vocabulary)
-            and subject.vocabulary is not subject.checkpoint.vocabulary
-        ):
+        if name in subject.edited_tables and rows != len(subject.vocabulary):
             yield f"{name} has {rows:,} rows for {len(subject.vocabulary):,} tokens."
-        if not all(np.isfinite(block).all() for block in float_blocks(saved[name].read())):
+        blocks = float_blocks(saved[name].read()) if name in subject.edited_tables else ()
+        if not all(np.isfinite(block).all() for block in blocks):
             yield f"{name} holds values that are not finite."

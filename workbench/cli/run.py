@@ -63,9 +63,15 @@ def run(
     if report.outcome == "cancelled":
         raise typer.Exit(CANCELLED)
     if report.outcome == "failed":
-        raise WorkbenchError(f"{report.error}\nThe log is {out / folder.LOG}.")
+        raise WorkbenchError(report.error)
     if not as_json:
-        print(visible(f"\nSaved to {report.saved}"))
+        print(
+            visible(
+                "\n".join(
+                    ["", *(f"Saved {p}" for p in (report.saved, *(out / f for f in report.files)))]
+                )
+            )
+        )
 
 
 def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":

@@ -21,7 +21,7 @@ _ratio: Format = "{:.2f}".format
 
 _HEADLINE: dict[str, tuple[str, Format]] = {
     "vocab_size": ("tokens", _count),
-    "size_bytes": ("weights", megabytes),
+    "size_bytes": ("size", megabytes),
 }
 _VOCABULARY: dict[str, tuple[str, Format]] = {
     "rows": ("rows", _count),
@@ -100,6 +100,8 @@ def _cells(stages: list[Json], key: str, show: Format, change: bool = False) -> 
 
 
 def _any(value: object) -> str:
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {_any(member)}" for key, member in value.items())
     return (
         f"{value:,.4f}"
         if isinstance(value, float)

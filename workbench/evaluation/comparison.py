@@ -42,7 +42,19 @@ class Comparison:
             self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
     def score(self, stages: Sequence[int]) -> None:
-        """Score what these stages still lack. They advance together, so deltas come early."""
+        """Score what these stages still lack.
+
+        Those with the source's body advance together, so that deltas come early. One with
+        other weights in its body goes alone, since they take a while to swap in.
+        """
+        windows = {w for documents in self._windows.values() for d in documents for w in d}
+        behind = [stage for stage in stages if not windows <= self._scores[stage].keys()]
+        alone = [stage for stage in behind if self._subjects[stage].stand_ins]
+        together = [stage for stage in behind if stage not in alone]
+        for group in filter(None, [together, *([stage] for stage in alone)]):
+            self._score_together(group)
+
+    def _score_together(self, stages: list[int]) -> None:
         last = stages[-1]
         self._emit(Progress(stage=last, label="loading the weights"))
         device = self._subjects[last].torch_model().device.type

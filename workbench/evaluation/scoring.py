@@ -29,7 +29,7 @@ class Score(NamedTuple):
 def score_windows(subject: Subject, windows: Sequence[str]) -> list[Score]:
     model = subject.torch_model()
     encoded = subject.vocabulary.encode(windows)
-    if beyond := [id_ for ids in encoded for id_ in ids if id_ >= len(subject.embedding)]:
+    if beyond := [id_ for ids in encoded for id_ in ids if id_ >= subject.rows]:
         piece = subject.vocabulary.pieces[beyond[0]]
         raise WorkbenchError(
             f"The evaluation text holds {piece!r}, for which the model has no row."

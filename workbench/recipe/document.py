@@ -134,6 +134,10 @@ class RecipeDocument:
         """In another folder, the paths in the recipe are rewritten to name the same files."""
         if path.absolute().parent.resolve() != self.base.resolve():
             _take_paths(self.data, self.validate(registry).to_data())
+        if from_yaml(self.text(), "The recipe as it would be saved") != self.data:
+            raise WorkbenchError(
+                f"{path} was left as it is: the edited YAML would read differently."
+            )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_text(path.resolve(), self.text())
@@ -145,8 +149,8 @@ class RecipeDocument:
 def _take_paths(written: Any, resolved: Any) -> Any:
     """What was written, with each value that validation made absolute in its new form."""
     if isinstance(written, dict) and isinstance(resolved, dict):
-        for key in written.keys() & resolved.keys():
-            written[key] = _take_paths(written[key], resolved[key])
+        for key in [key for key in written if str(key) in resolved]:
+            written[key] = _take_paths(written[key], resolved[str(key)])
     elif isinstance(written, list) and isinstance(resolved, list):
         for place, pair in enumerate(zip(list(written), resolved, strict=True)):
             written[place] = _take_paths(*pair)

@@ -55,6 +55,13 @@ class StageDone(_Event):
     seconds: float
 
 
+class FileSaved(_Event):
+    """A step's file is about to join the run folder. This marks it as the run's own."""
+
+    kind: Literal["file"] = "file"
+    name: str
+
+
 class Finished(_Event):
     kind: Literal["finished"] = "finished"
     outcome: Outcome
@@ -63,7 +70,7 @@ class Finished(_Event):
     """The folder of the saved model."""
 
 
-Event = Started | Progress | Statistics | DomainFigures | Note | StageDone | Finished
+Event = Started | Progress | Statistics | DomainFigures | Note | StageDone | FileSaved | Finished
 _EVENT: TypeAdapter[Event] = TypeAdapter(
     Annotated[Event, Field(discriminator="kind")], config=ConfigDict(defer_build=True)
 )

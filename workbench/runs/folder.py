@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workbench.errors import UsageError
-from workbench.runs.events import Event, Finished, parse_event
+from workbench.runs.events import Event, FileSaved, Finished, parse_event
 
 MODEL = "model"
 RECIPE = "recipe.yaml"
@@ -18,6 +19,9 @@ REPORT = "report.json"
 SUMMARY = "report.md"
 EVENTS = "events.jsonl"
 LOG = "log.txt"
+_OWN = (MODEL, RECIPE, REPORT, SUMMARY, LOG, EVENTS)
+_STAGING = ".files.partial"
+_REPLACEMENT = ".replacement"
 
 
 def new_folder(recipe: Path | None) -> Path:
@@ -53,22 +57,41 @@ def check_folder(folder: Path, source: Path, *, force: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Choose another --out.")
     try:
-        events = EventReader(folder).new_events()
-        ours = (folder / EVENTS).exists()
+        finished, ours = _is_finished(folder), (folder / EVENTS).exists()
     except ValidationError:
-        events, ours = [], False
-    names = (MODEL, RECIPE, REPORT, SUMMARY, EVENTS, LOG)
-    if not ours and (taken := [name for name in names if (folder / name).exists()]):
+        finished = ours = False
+    if not ours and (taken := [name for name in _OWN if (folder / name).exists()]):
         raise UsageError(
             f"{folder} is no run folder, but has its own {taken[0]}. Choose another --out."
         )
-    if not force and any(isinstance(e, Finished) and e.outcome == "done" for e in events):
+    if finished and not force:
         raise UsageError(f"{folder} holds a finished run. Give --force to replace it.")
 
 
+@dataclass(frozen=True)
+class Claim:
+    work: Path
+    """Where the run writes: the folder, or a hidden one in it while a finished run is replaced."""
+    foreign: set[str]
+    """The names of the files that are no run's."""
+
+    def stage_file(self, name: str) -> Path:
+        """Where a step writes a file until the run has succeeded. A name in use gets a number."""
+        (self.work / _STAGING).mkdir(exist_ok=True)
+        names = (*self.foreign, *_OWN, *(path.name for path in self.staged_files()))
+        taken, wanted = set(map(str.lower, names)), Path(Path(name).name)
+        choices = (wanted if n == 1 else wanted.with_stem(f"{wanted.stem}-{n}") for n in count(1))
+        path = self.work / _STAGING / next(one for one in choices if one.name.lower() not in taken)
+        path.touch()
+        return path
+
+    def staged_files(self) -> list[Path]:
+        return sorted(self.work.glob(f"{_STAGING}/*"))
+
+
 @contextmanager
-def claim(folder: Path, source: Path, *, force: bool) -> Iterator[None]:
-    """Hold the folder for one run, cleared of an earlier run's files and of nothing else."""
+def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
+    """Hold the folder for one run. A finished run in it stays until the new one has finished."""
     from filelock import FileLock, Timeout
 
     check_folder(folder, source, force=force)
@@ -78,13 +101,41 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[None]:
     except Timeout:
         raise UsageError(f"Another run is using {folder}.") from None
     with lock:
-        (folder / EVENTS).write_bytes(b"")
-        for name in (RECIPE, REPORT, SUMMARY, LOG):
-            (folder / name).unlink(missing_ok=True)
-        old = folder / f".{MODEL}.old"
-        if (folder / MODEL).is_symlink():
-            (folder / MODEL).unlink()
-        shutil.rmtree(old, ignore_errors=True)
-        if (folder / MODEL).exists():  # Moved first, so that no half-deleted model is left.
-            shutil.rmtree((folder / MODEL).rename(old))
-        yield
+        foreign = {path.name for path in folder.iterdir()} - set(_run_files(folder))
+        shutil.rmtree(folder / _REPLACEMENT, ignore_errors=True)
+        work = folder / _REPLACEMENT if _is_finished(folder) else folder
+        work.mkdir(exist_ok=True)
+        _clear(work)
+        try:
+            yield Claim(work, foreign)
+        finally:
+            shutil.rmtree(work / _STAGING, ignore_errors=True)
+        if work != folder and _is_finished(work):
+            _clear(folder)
+            for name in _run_files(work):
+                (work / name).replace(folder / name)
+            work.rmdir()
+
+
+def _is_finished(folder: Path) -> bool:
+    events = EventReader(folder).new_events()
+    return any(isinstance(event, Finished) and event.outcome == "done" for event in events)
+
+
+def _run_files(folder: Path) -> list[str]:
+    """The events come last, since they tell which of the other files are the run's."""
+    events = EventReader(folder).new_events()
+    return [*(Path(event.name).name for event in events if isinstance(event, FileSaved)), *_OWN]
+
+
+def _clear(folder: Path) -> None:
+    """Remove a run's files, and nothing else. Empty events go on marking the folder as a run's."""
+    old = folder / f".{MODEL}.old"
+    for leftover in (old, folder / _STAGING):
+        shutil.rmtree(leftover, ignore_errors=True)
+    for path in (folder / name for name in _run_files(folder) if name != EVENTS):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path.rename(old))  # Moved first, so that no half-deleted model is left.
+        else:
+            path.unlink(missing_ok=True)
+    (folder / EVENTS).write_bytes(b"")

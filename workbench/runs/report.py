@@ -29,6 +29,8 @@ class Report(BaseModel):
     outcome: events.Outcome | Literal["running"] = "running"
     error: str | None = None
     saved: str | None = None
+    files: list[str] = []
+    """What the steps wrote into the run folder."""
     stages: list[Stage] = []
     progress: events.Progress | None = Field(default=None, exclude=True)
 
@@ -44,6 +46,8 @@ def fold(report: Report, event: events.Event) -> Report:
             return Report(model=event.model, stages=stages)
         case events.Progress():
             return report.model_copy(update={"progress": event})
+        case events.FileSaved():
+            return report.model_copy(update={"files": [*report.files, event.name]})
         case events.Finished():
             return report.model_copy(update=event.model_dump(exclude={"kind"}) | {"progress": None})
     stages = list(report.stages)

@@ -15,7 +15,15 @@ from workbench.recipe.document import to_yaml
 from workbench.recipe.schema import Recipe
 from workbench.runs import folder as files
 from workbench.runs.card import model_card
-from workbench.runs.events import Event, Finished, Progress, StageDone, Started, Statistics
+from workbench.runs.events import (
+    Event,
+    FileSaved,
+    Finished,
+    Progress,
+    StageDone,
+    Started,
+    Statistics,
+)
 from workbench.runs.recorder import Recorder
 from workbench.runs.report import Report
 from workbench.step import Context
@@ -37,30 +45,34 @@ def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model)
+    vocabulary = base.vocabulary
     for stage, entry in enumerate(recipe.steps, 1):
         with _blaming(stage, entry.use):
-            entry.step.check(base)
+            entry.step.check(base, vocabulary)
+            vocabulary = entry.step.foresee(vocabulary)
     return Plan(recipe, base, texts)
 
 
 def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
     """Run the plan into `folder`. Once it has started, a failure is told in the report."""
-    with files.claim(folder, plan.base.checkpoint.folder, force=force):
-        recorder = Recorder(folder, listener)
+    with files.claim(folder, plan.base.checkpoint.folder, force=force) as claim:
+        recorder = Recorder(claim.work, listener)
         try:
-            _run(plan, folder, recorder)
+            _run(plan, claim, recorder)
             end = Finished(outcome="done", saved=str(folder / files.MODEL))
         except KeyboardInterrupt:
             end = Finished(outcome="cancelled")
         except Exception as error:
             recorder.log(traceback.format_exc())
-            end = Finished(outcome="failed", error=_describe(error))
+            end = Finished(
+                outcome="failed", error=f"{_describe(error)}\nThe log is {claim.work / files.LOG}."
+            )
         recorder.emit(end)
         return recorder.report
 
 
-def _run(plan: Plan, folder: Path, recorder: Recorder) -> None:
-    recipe, emit = plan.recipe, recorder.emit
+def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
+    recipe, folder, emit = plan.recipe, claim.work, recorder.emit
     stages = ["base", *(entry.use for entry in recipe.steps)]
     notes = ["", *(entry.note for entry in recipe.steps)]
     emit(Started(model=recipe.model.name, stages=stages, notes=notes))
@@ -70,25 +82,29 @@ def _run(plan: Plan, folder: Path, recorder: Recorder) -> None:
     for stage, name in enumerate(stages):
         began = time.monotonic()
         emit(Progress(stage=stage, label="working"))
+        context = Context(recipe.seed, stage, emit, claim.stage_file)
         if stage:
             with _blaming(stage, name):
-                subject = recipe.steps[stage - 1].step.run(
-                    subject, Context(recipe.seed, folder, stage, emit)
-                )
-                if not isinstance(subject, Subject):
-                    raise WorkbenchError("its run method must return the changed model.")
-        emit(Statistics(stage=stage, stats=subject.statistics()))
+                subject = recipe.steps[stage - 1].step.run(subject, context)
+                if not isinstance(subject, Subject) or subject.stand_ins:
+                    raise WorkbenchError("its run method must return a model that can be saved.")
+        # A step's own figures win, such as the size of the file that it wrote.
+        stats = subject.statistics() | recorder.report.stages[stage].stats
+        emit(Statistics(stage=stage, stats=stats))
         if plan.texts:
             from workbench.evaluation.comparison import Comparison
 
             comparison = comparison or Comparison(plan.texts, recipe.eval.window, recipe.seed, emit)
-            comparison.add(subject)
+            comparison.add(context.scored or subject)
             if stage or not recipe.steps:  # The base waits, to be scored beside the first step.
                 comparison.score(range(stage + 1))
         emit(StageDone(stage=stage, seconds=round(time.monotonic() - began, 2)))
 
     emit(Progress(label="saving and verifying the model"))
     save_model(subject, folder / files.MODEL, model_card(recipe, recorder.report))
+    for file in claim.staged_files():
+        emit(FileSaved(name=file.name))
+        file.rename(folder / file.name)
 
 
 @contextmanager

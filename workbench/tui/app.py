@@ -106,10 +106,14 @@ class Workbench(App[None]):
         if self.running:
             return progress_line(self.report)
         if self.report.saved:
-            return plain(f"Done. The model is in {self.report.saved}", "bold green")
+            return plain(f"Done. {self._saved()}", "bold green")
         return plain(
             "Stopped." if self.report.outcome == "cancelled" else "The run failed.", "bold"
         )
+
+    def _saved(self) -> str:
+        beside = f", beside {', '.join(self.report.files)}" if self.report.files else ""
+        return f"The model is in {self.report.saved}{beside}"
 
     # Opening and saving
 
@@ -182,10 +186,7 @@ class Workbench(App[None]):
         if hasattr(self, "draft") and not await self._may_discard("Quit"):
             return
         goes_on = self.job and self.running and plain(f"The run goes on, into {self.job.folder}")
-        self.exit(
-            message=goes_on
-            or (plain(f"Saved to {self.report.saved}") if self.report.saved else None)
-        )
+        self.exit(message=goes_on or (plain(self._saved()) if self.report.saved else None))
 
     # Editing
 
@@ -211,13 +212,13 @@ class Workbench(App[None]):
         if name not in self.registry.steps:
             self.notify(plain(self.registry.no_such_step(name)).plain, markup=False)
             return
-        entry = {"use": name} if index is None else self.draft.steps[index]
+        entry = {} if index is None else self.draft.steps[index]
         form = StepForm(self.registry.steps[name], entry, self.draft.document.base)
         if (filled := await self.push_screen_wait(form)) is None:
             return
         if index is None:
             index = len(self.draft.steps)
-            self.draft.steps.append(entry)
+            self.draft.add_step(name)
         self.draft.set_step(index, *filled)
         self._check()
         self.step_list.focus().highlighted = index + 1
@@ -234,7 +235,7 @@ class Workbench(App[None]):
 
     def action_delete(self) -> None:
         if stage := self.step_list.highlighted:
-            del self.draft.steps[stage - 1]
+            self.draft.delete_step(stage - 1)
             self._check()
 
     def action_move(self, by: int) -> None:

@@ -23,7 +23,6 @@ class Draft:
         steps = document.data.get("steps") or []
         if not (isinstance(steps, list) and all(map(_is_step, steps))):
             document.validate(registry)
-        document.data["steps"] = steps
         self._saved_text = document.text()
 
     @classmethod
@@ -39,7 +38,7 @@ class Draft:
 
     @property
     def steps(self) -> list[dict[str, Any]]:
-        steps: list[dict[str, Any]] = self.document.data["steps"]
+        steps: list[dict[str, Any]] = self.document.data.get("steps") or []
         return steps
 
     @property
@@ -54,18 +53,27 @@ class Draft:
 
     def set_step(self, index: int, options: dict[str, Any], note: str) -> None:
         """Only what differs is rewritten, so the rest keeps its comments."""
-        entry = self.steps[index]
+        shared = _has_anchor(self.steps[index])
+        entry = self.steps[index] = dict(self.steps[index]) if shared else self.steps[index]
         written = entry.get("with") or {}
+        written = entry["with"] = dict(written) if shared or _has_anchor(written) else written
         for key in written.keys() - options.keys():
             del written[key]
-        written.update(
-            {key: value for key, value in options.items() if written.get(key, ...) != value}
-        )
-        for key, content in (("with", written), ("note", note)):
-            if not content:
-                entry.pop(key, None)
-            elif entry.get(key) != content:
-                entry[key] = content
+        written.update({key: new for key, new in options.items() if written.get(key, ...) != new})
+        entry["note"] = note
+        for key in ("with", "note"):
+            if not entry[key]:
+                del entry[key]
+
+    def add_step(self, name: str) -> None:
+        if not self.steps:
+            self.document.data["steps"] = []
+        self.document.data["steps"].append({"use": name})
+
+    def delete_step(self, index: int) -> None:
+        del self.steps[index]
+        if not self.steps:  # ruamel writes an empty list after a comment as invalid YAML.
+            self.document.data["steps"] = None
 
     def move_step(self, index: int, to: int) -> None:
         self.steps[index], self.steps[to] = self.steps[to], self.steps[index]
@@ -79,6 +87,11 @@ class Draft:
     def save(self, path: Path) -> None:
         self.document.save(path, self._registry)
         self._saved_text = self.document.text()
+
+
+def _has_anchor(mapping: dict[str, Any]) -> bool:
+    """Such a mapping also stands for other steps, which must not change with it."""
+    return bool(getattr(getattr(mapping, "anchor", None), "value", None))
 
 
 def _is_step(entry: object) -> bool:

@@ -24,22 +24,22 @@ _DERIVED_SETTINGS = {
     *("model_specific_special_tokens", "chat_template", "tokenizer_class", "auto_map", "backend"),
     *("add_prefix_space", "legacy", "from_slow", "fix_mistral_regex", "sp_model_kwargs"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of"),
-    *("name_or_path", "is_local", "local_files_only"),
+    *("added_tokens.json", "name_or_path", "is_local", "local_files_only"),
 }
 
 
 def load_vocabulary(path: Path) -> Vocabulary:
     """Read a folder, a `tokenizer.json` or a SentencePiece `.model` file."""
     file = _tokenizer_file(path)
+    # Under any other name, the file may just be lying beside another tokenizer's config.
+    config = _read_config(file.parent) if file.stem == "tokenizer" else {}
     if file.suffix.lower() == ".model":
         from workbench.vocab.sentencepiece import read_sentencepiece
 
-        spec, config = read_sentencepiece(file)
+        spec, roles = read_sentencepiece(file, config)
+        config = roles | config
     else:
-        spec, config = read_json(file), {}
-    # Under any other name, the file may just be lying beside another tokenizer's config.
-    if file.stem == "tokenizer":
-        config |= _read_config(file.parent)
+        spec = read_json(file)
     try:
         return _with_config(_from_spec(spec, config), config)
     except WorkbenchError as error:
@@ -60,6 +60,8 @@ def _read_config(folder: Path) -> Json:
     legacy = read_json(folder / "special_tokens_map.json", optional=True)
     # Which of the two wins is transformers' rule.
     config = legacy | config if "added_tokens_decoder" in config else config | legacy
+    if "added_tokens_decoder" not in config:
+        config["added_tokens.json"] = read_json(folder / "added_tokens.json", optional=True)
     files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if (folder / "chat_template.jinja").exists():
         files["default"] = folder / "chat_template.jinja"
@@ -84,7 +86,8 @@ def _from_spec(spec: Json, config: Json) -> Vocabulary:
         {**token, "id": int(i)} for i, token in config.get("added_tokens_decoder", {}).items()
     ]
     added = {}
-    for token in [*spec.get("added_tokens", []), *listed]:
+    oldest = [{"content": p, "id": id_} for p, id_ in config.get("added_tokens.json", {}).items()]
+    for token in [*oldest, *spec.get("added_tokens", []), *listed]:
         ids.setdefault(token["content"], token["id"])
         added[token["content"]] = {flag: token.get(flag, False) for flag in SPECIAL}
     pieces = sorted(ids, key=ids.__getitem__)
@@ -130,7 +133,10 @@ def _with_config(vocabulary: Vocabulary, config: Json) -> Vocabulary:
     specials = [*roles.values(), *map(_content, extra)]
     return replace(
         vocabulary.appended(specials),
-        added={**dict.fromkeys(specials, SPECIAL), **vocabulary.added},
+        added={
+            **vocabulary.added,
+            **{p: {**vocabulary.added.get(p, SPECIAL), "special": True} for p in specials},
+        },
         roles=roles,
         chat_templates=_chat_templates(config.get("chat_template")),
         settings=settings,

@@ -1,10 +1,12 @@
 """A SentencePiece `.model` file, restated as `tokenizer.json` and its config."""
 
 import base64
+import json
 from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+from tokenizers.processors import TemplateProcessing
 
 from workbench.errors import WorkbenchError
 from workbench.files import Json
@@ -15,7 +17,8 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _BPE = 2
 
 
-def read_sentencepiece(path: Path) -> tuple[Json, Json]:
+def read_sentencepiece(path: Path, config: Json) -> tuple[Json, Json]:
+    """Gives the tokenizer and its roles. `config` tells whether a BOS or an EOS is added."""
     try:
         processor = SentencePieceProcessor(model_file=str(path))
     except (OSError, RuntimeError):
@@ -35,23 +38,44 @@ def read_sentencepiece(path: Path) -> tuple[Json, Json]:
     ]
     if proto.normalizer_spec.add_dummy_prefix:
         decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    scores = {entry.piece: entry.score for entry in proto.pieces if entry.type == _NORMAL}
+    # User-defined letters and runs of spaces become ordinary pieces that merge first. As added
+    # tokens, they would get a space after them.
+    scores |= {
+        entry.piece: len(entry.piece)
+        for entry in proto.pieces
+        if entry.type == _USER_DEFINED
+        and (len(entry.piece) == 1 or not entry.piece.strip(WORD_MARKER))
+    }
     spec = {
         "added_tokens": [
             {"id": id_, "content": entry.piece, **SPECIAL, "special": entry.type != _USER_DEFINED}
             for id_, entry in enumerate(proto.pieces)
-            if entry.type in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+            if entry.type in (_UNKNOWN, _CONTROL, _USER_DEFINED) and entry.piece not in scores
         ],
         "normalizer": {"type": "Sequence", "normalizers": _normalizers(proto.normalizer_spec)},
+        "post_processor": _framing(roles, config),
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {
             "vocab": {piece: id_ for id_, piece in enumerate(pieces)},
-            "merges": _merges({e.piece: e.score for e in proto.pieces if e.type == _NORMAL}),
+            "merges": _merges(scores),
             "byte_fallback": proto.trainer_spec.byte_fallback,
             "unk_token": roles["unk_token"],
             "fuse_unk": True,
         },
     }
     return spec, roles
+
+
+def _framing(roles: dict[str, str], config: Json) -> Json:
+    before, after = (
+        [roles[role]] if role in roles and config.get(f"add_{role}") else []
+        for role in ("bos_token", "eos_token")
+    )
+    single, second = (" ".join([*before, text, *after]) for text in ("$A", "$B"))
+    specials = [(piece, 0) for piece in before + after]  # Their ids are looked up on saving.
+    processor = TemplateProcessing(single, f"{single} {second}", specials)
+    return dict(json.loads(processor.__getstate__()))
 
 
 def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:

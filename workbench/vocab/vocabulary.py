@@ -63,7 +63,7 @@ class Vocabulary:
         to_bytes = spelling.byte_level_bytes if byte_level else spelling.sentencepiece_bytes
         data = list(map(to_bytes, self.pieces))
         for piece in self.added:
-            if byte_level and len(piece) > 1:
+            if len(piece) > 1 and (byte_level or not piece.startswith(spelling.WORD_MARKER)):
                 data[self.ids[piece]] = piece.encode()
         return data
 

@@ -25,7 +25,12 @@ class Transplant(Step):
     def target(self) -> "workbench.Vocabulary":
         return workbench.load_vocabulary(self.tokenizer.path)
 
-    def check(self, source: "workbench.Subject") -> None:
+    def foresee(self, vocabulary: "workbench.Vocabulary") -> "workbench.Vocabulary":
+        from workbench_plugins.transplant.target import fit_target
+
+        return fit_target(self, vocabulary, note=lambda _: None)
+
+    def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         if "eos_token" not in self.target.roles and self.specials == "target":
             raise WorkbenchError(
                 f"{self.tokenizer.root} names no EOS token, so generation would never stop. "

@@ -9,7 +9,7 @@ from workbench_plugins.transplant.target import fit_target
 
 def fvt(step: FvtInit, subject: Subject, context: Context) -> Subject:
     context.progress("re-encoding the target's pieces")
-    target = fit_target(step, subject.vocabulary, context)
+    target = fit_target(step, subject.vocabulary, context.note)
     sources = subject.vocabulary.encode_bytes(target.token_bytes)
     specials = _special_sources(step, subject, target)
     raw_bytes = target.fallback_ids - specials.keys()
@@ -33,7 +33,7 @@ def fvt(step: FvtInit, subject: Subject, context: Context) -> Subject:
 
 def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
     context.progress("drawing rows")
-    target = fit_target(step, subject.vocabulary, context)
+    target = fit_target(step, subject.vocabulary, context.note)
     shared = subject.vocabulary.ids_by_bytes if step.keep_shared else {}
     specials = _special_sources(step, subject, target)
     sources = [
@@ -69,7 +69,13 @@ def _special_sources(
     end = source.role_id("eos_token")
     end = end if end in stops else min(stops, default=None)
     begin = source.role_id("bos_token")
-    for role, row in (("eos_token", end), ("bos_token", end if begin is None else begin)):
+    begin = end if begin is None else begin
+    if step.specials == "target" and target.chat_templates:
+        # In a chat, the model stops with the token that ends a turn in its own template.
+        template = source.chat_templates.get("default", "")
+        turn_ends = [id_ for id_ in sorted(stops) if source.pieces[id_] in template]
+        end = end if end in turn_ends else next(iter(turn_ends), end)
+    for role, row in (("eos_token", end), ("bos_token", begin)):
         id_ = step.target.role_id(role)
         if id_ is None or row is None:
             continue

@@ -1,10 +1,14 @@
 """Fitting a target tokenizer to a model: the right special tokens, and no new way to lose text."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from workbench import Context, Pipeline, Vocabulary
+from workbench import Pipeline, Vocabulary
 from workbench_plugins.transplant import Transplant
+
+Note = Callable[[str], None]
 
 _MARKER = "▁"
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _MARKER}
@@ -17,25 +21,30 @@ _SPLIT_WORDS = {
 }
 
 
-def fit_target(step: Transplant, source: Vocabulary, context: Context) -> Vocabulary:
+def fit_target(step: Transplant, source: Vocabulary, note: Note) -> Vocabulary:
     """The target's tokens keep their ids. Whatever must be added comes after them."""
-    target = _with_every_byte(step.target, source, context)
+    target = _with_every_byte(step.target, source, note)
     if step.specials == "carry":
         target = _with_specials_of(source, target)
     elif "model_max_length" in source.settings:  # The context belongs to the model.
         length = {"model_max_length": source.settings["model_max_length"]}
         target = replace(target, settings=target.settings | length)
-    pipeline = _without_new_normalizers(target.pipeline, source.pipeline, context)
+    pipeline = _without_new_normalizers(target.pipeline, source.pipeline, note)
     if pipeline.byte_level:
         if pipeline != pipeline.without_prefix():
-            context.note("The target's add_prefix_space is off, as decoding would keep the space.")
+            note("The target's add_prefix_space is off, as decoding would keep the space.")
         return replace(target, pipeline=pipeline.without_prefix())
     # A normalized token would only match with a word marker before it.
     added = {piece: {**flags, "normalized": False} for piece, flags in target.added.items()}
+    if any(part["type"] == "Metaspace" for part in pipeline.pre_tokenizer):
+        # Prepend would put a space after each added line end or digit. BPE finds those anyway.
+        added = {
+            piece: flags for piece, flags in added.items() if flags["special"] or len(piece) > 1
+        }
     return replace(target, added=added, pipeline=_exact_sentencepiece(pipeline, list(added)))
 
 
-def _with_every_byte(target: Vocabulary, source: Vocabulary, context: Context) -> Vocabulary:
+def _with_every_byte(target: Vocabulary, source: Vocabulary, note: Note) -> Vocabulary:
     if not set(target.missing_bytes) - set(source.missing_bytes):
         return target
     pipeline = target.pipeline
@@ -44,7 +53,7 @@ def _with_every_byte(target: Vocabulary, source: Vocabulary, context: Context) -
     else:
         complete = target.appended(map(target.byte_piece, range(256)))
         pipeline = replace(pipeline, bpe=pipeline.bpe | {"byte_fallback": True})
-    context.note(f"{len(complete) - len(target)} byte tokens were appended, so no text is lost.")
+    note(f"{len(complete) - len(target)} byte tokens were appended, so no text is lost.")
     return replace(complete, pipeline=pipeline)
 
 
@@ -68,10 +77,10 @@ def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     )
 
 
-def _without_new_normalizers(target: Pipeline, source: Pipeline, context: Context) -> Pipeline:
+def _without_new_normalizers(target: Pipeline, source: Pipeline, note: Note) -> Pipeline:
     harmless = [*source.normalizer, _PREPEND, _MARK_SPACES]
     if dropped := [part["type"] for part in target.normalizer if part not in harmless]:
-        context.note(
+        note(
             f"The target's normalizer ({', '.join(dropped)}) is left out, "
             "as it changes text that the model keeps."
         )
@@ -87,16 +96,27 @@ def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
         for part in pipeline.pre_tokenizer
         if part["type"] != "Metaspace" or part.get("split", True)
     ]
-    decoder: list[dict[str, object]] = [
+    named = [piece for piece in added if piece.strip(_MARKER)]
+    decoder: list[dict[str, Any]] = [
         {"type": "Replace", "pattern": {"String": _MARKER}, "content": " "},
+        # In an added token, such as DeepSeek's EOS, the marker is only spelling.
+        *(
+            {
+                "type": "Replace",
+                "pattern": {"String": piece.replace(_MARKER, " ")},
+                "content": piece,
+            }
+            for piece in named
+            if _MARKER in piece
+        ),
         {"type": "ByteFallback"},
         {"type": "Fuse"},
     ]
     if prefixed:
         normalizer.append(_PREPEND)
         decoder.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    if prefixed and added:  # Prepend also puts a space after each added token.
-        tokens = "|".join(re.escape(piece.replace(_MARKER, " ")) for piece in added)
+    if prefixed and named:  # Prepend also puts a space after each added token.
+        tokens = "|".join(map(re.escape, named))
         decoder.append({"type": "Replace", "pattern": {"Regex": f"(?<={tokens}) "}, "content": ""})
     return replace(
         pipeline,

@@ -1,0 +1,63 @@
+"""The sum of squares of each input of each matrix, from running the model on real text."""
+
+import heapq
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from workbench import Context, Corpus, Subject, Table
+from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor
+
+_PASSAGE_CHARACTERS = 1024
+_PASSAGE_TOKENS = 512
+
+
+@torch.inference_mode()
+def measure_inputs(
+    subject: Subject, tensors: list[Tensor], corpus: Corpus, tokens: int, context: Context
+) -> dict[str, Table]:
+    passages = list(_sample(subject, corpus, tokens, context))
+    model = subject.torch_model()
+    head = OUTPUT if not subject.tied else EMBEDDING
+    body = [t for t in tensors if t.is_matrix and t.name not in (EMBEDDING, OUTPUT)]
+    modules = {t.name: subject.torch_module(str(t.source)) for t in body}
+    squares: dict[str, torch.Tensor] = {}
+
+    def collect(name: str, _: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor | None:
+        squares[name] = squares.get(name, 0) + inputs[0].float().square().flatten(0, -2).sum(0)
+        return inputs[0][:, :1] if name == head else None  # The logits are not needed.
+
+    done, total = 0, sum(map(len, passages))
+    with ExitStack() as hooks:
+        for name, module in (modules | {head: model.get_output_embeddings()}).items():
+            hooks.enter_context(module.register_forward_pre_hook(partial(collect, name)))
+        for ids in passages:
+            context.progress("measuring importance, in tokens", done, total)
+            model(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
+            done += len(ids)
+    context.record(importance_tokens=total)
+
+    return {name: total_square.cpu().numpy() for name, total_square in squares.items()}
+
+
+def _sample(subject: Subject, corpus: Corpus, tokens: int, context: Context) -> Iterator[list[int]]:
+    """Passages drawn evenly from the whole corpus, so that its last file counts like its first."""
+    generator = random.Random(context.seed)
+    passages = (
+        text[start : start + _PASSAGE_CHARACTERS]
+        for text in context.read(corpus)
+        for start in range(0, len(text), _PASSAGE_CHARACTERS)
+    )
+    drawn = heapq.nsmallest(tokens // 8 + 1, passages, key=lambda _: generator.random())
+    longest = min(subject.context_length or _PASSAGE_TOKENS, _PASSAGE_TOKENS)
+    start, rows = subject.start_id, subject.rows
+    for passage in drawn:
+        ids = [start, *(id_ for id_ in subject.vocabulary.encode([passage])[0] if id_ < rows)]
+        yield ids[: min(longest, tokens)]
+        tokens -= min(longest, len(ids))
+        if tokens <= 0:
+            return

@@ -1,0 +1,125 @@
+"""The GGUF file itself: written a few rows at a time, and read back for scoring."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+
+from workbench import Context, Subject, Table, WorkbenchError
+from workbench_plugins.export_gguf.formats import encode
+from workbench_plugins.export_gguf.settings import Metadata
+from workbench_plugins.export_gguf.tensor import Tensor
+
+_CHUNK_WEIGHTS = 1 << 20
+_THREADS = min(os.cpu_count() or 1, 16)
+
+
+@dataclass(frozen=True)
+class Entry:
+    tensor: Tensor
+    type: Type
+    importance: Table | None
+    thorough: bool
+
+    @property
+    def byte_shape(self) -> tuple[int, ...]:
+        return gguf.quant_shape_to_byte_shape(self.tensor.shape, self.type)
+
+    def chunks(self) -> Iterator[slice]:
+        rows, step = (
+            self.tensor.shape[0],
+            max(1, _CHUNK_WEIGHTS // math.prod(self.tensor.shape[1:])),
+        )
+        return (slice(start, start + step) for start in range(0, rows, step))
+
+    def encode(self, subject: Subject, rows: slice) -> Table:
+        values = self.tensor.read(subject, rows)
+        if not np.isfinite(values).all():
+            raise WorkbenchError(f"{self.tensor.source} holds values that are not finite.")
+        try:
+            return encode(values, self.type, self.importance, thorough=self.thorough)
+        except FloatingPointError:
+            raise WorkbenchError(
+                f"{self.tensor.source} has values too large for {self.type.name}."
+            ) from None
+
+
+def write_gguf(
+    path: Path,
+    arch: str,
+    metadata: Metadata,
+    entries: list[Entry],
+    subject: Subject,
+    context: Context,
+) -> dict[str, int]:
+    """Gives the offset of each tensor in the file."""
+    _write_header(path, arch, metadata, entries)
+    offsets = {}
+    done, total = 0, sum(math.prod(entry.tensor.shape) for entry in entries)
+    with path.open("ab") as out, ThreadPoolExecutor(_THREADS) as pool:
+        jobs = (pool.submit(e.encode, subject, rows) for e in entries for rows in e.chunks())
+        encoded = _in_order(jobs, ahead=4 * _THREADS)
+        for entry in entries:
+            out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
+            offsets[entry.tensor.name] = out.tell()
+            for _ in entry.chunks():
+                out.write(next(encoded).data)
+            before, done = done, done + math.prod(entry.tensor.shape)
+            if 100 * before // total != 100 * done // total:
+                context.progress("quantizing, in %", 100 * done // total, 100)
+        out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
+    return offsets
+
+
+def _in_order(jobs: Iterator[Future[Table]], ahead: int) -> Iterator[Table]:
+    """Unlike `Executor.map`, this starts only a few jobs ahead, which bounds the memory."""
+    started: deque[Future[Table]] = deque()
+    for job in jobs:
+        started.append(job)
+        if len(started) > ahead:
+            yield started.popleft().result()
+    yield from (job.result() for job in started)
+
+
+def _write_header(path: Path, arch: str, metadata: Metadata, entries: list[Entry]) -> None:
+    writer = gguf.GGUFWriter(path, arch)
+    for key, value in metadata.items():
+        # llama.cpp wants lone whole numbers unsigned, and those in arrays signed.
+        kind = (
+            gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        )
+        member = gguf.GGUFValueType.get_type(value[0]) if isinstance(value, list) else None
+        writer.add_key_value(key.replace("{arch}", arch), value, kind, member)
+    for entry in entries:
+        size = math.prod(entry.byte_shape)
+        writer.add_tensor_info(
+            entry.tensor.name, entry.byte_shape, np.dtype(np.uint8), size, entry.type
+        )
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    finally:
+        writer.close()
+
+
+def written_weights(
+    path: Path, entries: list[Entry], offsets: Mapping[str, int]
+) -> dict[str, Callable[[], Table]]:
+    """For each of the model's matrices, a function that dequantizes it from the file."""
+
+    def reader(entry: Entry) -> Callable[[], Table]:
+        def read() -> Table:
+            data = np.memmap(path, np.uint8, "r", offsets[entry.tensor.name], entry.byte_shape)
+            return entry.tensor.restore(gguf.dequantize(np.asarray(data), entry.type))
+
+        return read
+
+    return {str(entry.tensor.source): reader(entry) for entry in entries if entry.tensor.is_matrix}

@@ -1,0 +1,155 @@
+"""The two inner loops that every quantized type shares: fitting a block, and rounding it.
+
+A block of 16 or 32 weights is stored as `scale * level + offset`, with a small whole level for
+each weight. The kernels release the GIL, and are no closures, which would defeat numba's cache.
+"""
+
+import numpy as np
+from numba import njit
+
+from workbench import Table
+
+# Blocks lie side by side, so that the processor's vector lanes run across them.
+_LANES = 128
+_CURVE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_MIDPOINTS = tuple(np.float32((_CURVE[i] + _CURVE[i + 1]) / 2) for i in range(15))
+_STEPS = tuple(np.float32(_CURVE[i + 1] - _CURVE[i]) for i in range(15))
+_ONES = (np.float32(1),) * 15
+_ZERO, _TWO, _TINY = np.float32(0), np.float32(2), np.float32(1e-30)
+
+_kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+
+
+@_kernel
+def _climb(value: np.float32, steps: tuple[np.float32, ...]) -> np.float32:
+    """The sum of the steps of IQ4_NL's curve that lie below a value, without a branch."""
+    total = _ZERO
+    for place in range(15):
+        total += steps[place] if value > _MIDPOINTS[place] else _ZERO
+    return total
+
+
+@_kernel
+def _level(value: np.float32, lowest: np.float32, highest: np.float32, curved: bool) -> np.float32:
+    if curved:
+        return lowest + _climb(value, _STEPS)
+    return np.float32(min(max(np.rint(value), lowest), highest))
+
+
+@_kernel
+def fit_blocks(
+    blocks: Table,
+    importance: Table,
+    trials: Table,
+    lowest: np.float32,
+    highest: np.float32,
+    with_offset: bool,
+    curved: bool,
+) -> tuple[Table, Table]:
+    """The scale and offset with the least weighted squared error, for each block.
+
+    A trial names the levels, whole or not, that a block's two anchors land on: its minimum and
+    maximum, or without an offset zero and its largest magnitude. The weights are rounded
+    accordingly, and least squares gives the best scale and offset for those levels.
+    `importance` has the blocks of one row, and repeats.
+    """
+    count, size = blocks.shape
+    scales, offsets = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    x, w = np.zeros((size, _LANES), np.float32), np.zeros((size, _LANES), np.float32)
+    bottom, top = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    slope, shift = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    sum_w, sum_x = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    sum_q, sum_qq = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    sum_qx, best = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    best_scale, best_offset = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+
+    # The importance, side by side too, and long enough to be read from any block of a row on.
+    by_place = np.empty((size, len(importance) + _LANES), np.float32)
+    for block in range(by_place.shape[1]):
+        for j in range(size):
+            by_place[j, block] = importance[block % len(importance), j]
+
+    for first in range(0, count, _LANES):
+        used = min(_LANES, count - first)
+        own = blocks[first : first + used]
+        column = first % len(importance)
+        for j in range(size):
+            weights = by_place[j, column : column + used]
+            for lane in range(used):
+                x[j, lane], w[j, lane] = own[lane, j], weights[lane]
+
+        for lane in range(_LANES):
+            bottom[lane] = top[lane] = sum_w[lane] = sum_x[lane] = _ZERO
+            best[lane] = best_scale[lane] = best_offset[lane] = _ZERO
+        for j in range(size):
+            for lane in range(_LANES):
+                bottom[lane], top[lane] = min(bottom[lane], x[j, lane]), max(top[lane], x[j, lane])
+                sum_w[lane] += w[j, lane]
+                sum_x[lane] += w[j, lane] * x[j, lane]
+        if not with_offset:
+            for lane in range(_LANES):
+                top[lane] = top[lane] if top[lane] > -bottom[lane] else bottom[lane]
+                bottom[lane] = _ZERO
+
+        for trial in range(len(trials)):
+            low, high = trials[trial, 0], trials[trial, 1]
+            for lane in range(_LANES):
+                span = top[lane] - bottom[lane]
+                slope[lane] = (high - low) / (span if abs(span) > _TINY else _TINY)
+                shift[lane] = low - bottom[lane] * slope[lane]
+                sum_q[lane] = sum_qq[lane] = sum_qx[lane] = _ZERO
+            for j in range(0, size, 4):
+                for lane in range(_LANES):
+                    q1, qq, qx = sum_q[lane], sum_qq[lane], sum_qx[lane]
+                    for k in range(4):  # Four weights for each load and store of the sums.
+                        value = x[j + k, lane]
+                        q = _level(value * slope[lane] + shift[lane], lowest, highest, curved)
+                        weighted = w[j + k, lane] * q
+                        q1, qq, qx = q1 + weighted, qq + weighted * q, qx + weighted * value
+                    sum_q[lane], sum_qq[lane], sum_qx[lane] = q1, qq, qx
+            for lane in range(_LANES):
+                q1, qq, qx = sum_q[lane], sum_qq[lane], sum_qx[lane]
+                spread = sum_w[lane] * qq - q1 * q1
+                offset = (qq * sum_x[lane] - q1 * qx) / max(spread, _TINY)
+                # Formats store no positive offset, and with all levels equal any offset would fit.
+                sound = spread > np.float32(1e-5) * sum_w[lane] * qq
+                offset = min(offset if sound else bottom[lane], _ZERO) if with_offset else _ZERO
+                scale = (qx - offset * q1) / max(qq, _TINY)
+                # How far this fit lowers the error from that of all zeros.
+                gain = scale * (qx - offset * q1) + offset * (
+                    _TWO * sum_x[lane] - offset * sum_w[lane]
+                )
+                better = gain > best[lane]
+                best[lane] = gain if better else best[lane]
+                best_scale[lane] = scale if better else best_scale[lane]
+                best_offset[lane] = offset if better else best_offset[lane]
+
+        for lane in range(used):
+            scales[first + lane], offsets[first + lane] = best_scale[lane], best_offset[lane]
+    return scales, offsets
+
+
+@_kernel
+def round_blocks(
+    blocks: Table,
+    scales: Table,
+    offsets: Table,
+    lowest: np.float32,
+    highest: np.float32,
+    curved: bool,
+) -> Table:
+    """Each weight's nearest level under the stored scale and offset, counted from the lowest."""
+    halves = blocks.reshape(-1, 16)  # A fixed length lets the compiler vectorize the inner loop.
+    codes = np.empty(halves.shape, np.uint8)
+    per_block = blocks.shape[1] // 32
+    for half in range(len(halves)):
+        scale, offset = scales[half >> per_block], offsets[half >> per_block]
+        slope = np.float32(1) / (scale if abs(scale) > _TINY else _TINY)
+        if curved:
+            for j in range(16):
+                codes[half, j] = np.int32(_climb((halves[half, j] - offset) * slope, _ONES))
+        else:
+            for j in range(16):
+                level = _level((halves[half, j] - offset) * slope, lowest, highest, False)
+                codes[half, j] = np.int32(level - lowest)
+    return codes.reshape(blocks.shape)
