@@ -60,9 +60,9 @@ async def test_from_a_model_to_a_saved_run_that_replays(
 
         await press(pilot, "a")
         assert all(name in screen(app) for name in ("prune", "fvt-init", "random-init"))
-        await press(pilot, "enter", "tab")
+        await press(pilot, "down", "enter", "tab")
         await submit(pilot, "700")
-        await press(pilot, "a", "down", "enter")
+        await press(pilot, "a", "down", "down", "enter")
         await submit(pilot, tokenizers["spm"])
         await press(pilot, "K", "s")
         await submit(pilot, "mine")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
+from ruamel.yaml.comments import CommentedSeq
 
 from workbench.errors import UsageError
 from workbench.recipe.document import RecipeDocument
@@ -67,7 +68,7 @@ class Draft:
 
     def add_step(self, name: str) -> None:
         if not self.steps:
-            self.document.data["steps"] = []
+            self.document.data["steps"] = CommentedSeq()
         self.document.data["steps"].append({"use": name})
 
     def delete_step(self, index: int) -> None:
