@@ -1,6 +1,7 @@
 import asyncio
 import io
 import os
+import random
 import signal
 
 import pytest
@@ -142,17 +143,51 @@ async def test_a_failure_before_the_first_event_is_shown(registry, tmp_path):
         assert "config.json" in screen(app)
 
 
-def test_deleting_the_last_step_below_a_comment_saves_valid_yaml(registry, recipe):
-    recipe.write_text(recipe.read_text().replace("steps:\n", "steps:\n  # why\n"))
-    draft = Draft.open(str(recipe), registry)
-    draft.delete_step(0)
-    draft.save(recipe)
-    saved = RecipeDocument.read(recipe).validate(registry)
-    assert (saved.steps, saved.eval.documents) == ([], 2)
-    draft.add_step("prune")
-    draft.set_step(0, {"size": 400}, "")
-    draft.save(recipe)
-    assert RecipeDocument.read(recipe).validate(registry).steps[0].step.size == 400
+COMMENTED = """\
+# top
+model: a  # the model
+steps:@
+  # first
+  - use: prune  # a step
+    with:
+      # an option
+      size: 600  # small
+
+  # second
+  - {use: prune, with: {size: 500}, note: why}
+  - use: prune
+    # options
+    with: {size: 400}
+eval:
+  documents: 2  # few
+"""
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_edits_of_a_commented_recipe_save_what_they_mean(registry, recipe, seed):
+    recipe.write_text(COMMENTED.replace("@", "  # all" * (seed % 2)))
+    draft, sizes = Draft.open(str(recipe), registry), [600, 500, 400]
+    generator = random.Random(seed)
+    for size in range(1, 13):
+        action = generator.choice(["delete", "delete", "move", "edit", "add"]) if sizes else "add"
+        one, other = (generator.randrange(len(sizes) or 1) for _ in range(2))
+        if action == "delete":
+            draft.delete_step(one)
+            del sizes[one]
+        elif action == "move":
+            draft.move_step(one, other)
+            sizes[one], sizes[other] = sizes[other], sizes[one]
+        else:
+            if action == "add":
+                draft.add_step("prune")
+                one = len(sizes)
+            draft.set_step(one, {"size": size}, generator.choice(["", "a: b"]))
+            sizes[one : one + 1] = [size]
+        draft.save(recipe)
+        saved = RecipeDocument.read(recipe).validate(registry)
+        assert ([entry.step.size for entry in saved.steps], saved.eval.documents) == (sizes, 2)
+        assert all(comment in recipe.read_text() for comment in ("# top", "# the model", "# few"))
+        assert not draft.unsaved
 
 
 @pytest.mark.parametrize("index", range(3))

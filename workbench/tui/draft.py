@@ -75,6 +75,8 @@ class Draft:
         del self.steps[index]
         if not self.steps:  # ruamel writes an empty list after a comment as invalid YAML.
             self.document.data["steps"] = None
+        # Read afresh, so that no comment stays attached to what is gone.
+        self.document = RecipeDocument.parse(self.document.text(), self.document.path)
 
     def move_step(self, index: int, to: int) -> None:
         self.steps[index], self.steps[to] = self.steps[to], self.steps[index]

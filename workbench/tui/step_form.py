@@ -34,7 +34,11 @@ class Field(Static):
             shown = next((v for v in (value, option.default) if v in choices), Select.NULL)
             labelled = [(plain(_as_text(choice)), choice) for choice in choices]
             self._input = Select(
-                labelled, value=shown, allow_blank=shown is Select.NULL, compact=True
+                labelled,
+                value=shown,
+                prompt="default",
+                allow_blank=shown is Select.NULL,
+                compact=True,
             )
         else:
             placeholder = "required" if option.required else _as_text(option.default)
