@@ -138,3 +138,38 @@ def test_files_replay_get_names_of_their_own_and_spare_the_users(workbench, llam
     assert names == {"llama-q4_k_m.gguf", "llama-q4_k_m-2.gguf", "llama-f16.gguf"}
     assert (out / "llama-q4_k_m-2.gguf").read_bytes() == first
     assert (out / "llama-q4_k_m.gguf").read_text() == "mine"
+
+
+def with_added(folder, tokenizer, *tokens):
+    source = tiny.model(folder, tokenizer, padding=len(tokens))
+    words = truth.tokenizer_file(source)
+    words.add_tokens(list(tokens))
+    words.save(str(source / "tokenizer.json"))
+    return source
+
+
+def test_added_tokens_that_llama_cpp_treats_differently(run, tokenizers, tmp_path):
+    tag = with_added(tmp_path / "tag", tokenizers["bytes"], "</s>")
+    assert (
+        "</s>, which it takes for special" in run(tag, ("export-gguf", {}))[1].stages[1].messages[0]
+    )
+    cities = with_added(tmp_path / "cities", tokenizers["bytes"], "New York", "York City Hall")
+    with pytest.raises(WorkbenchError, match="can overlap"):
+        run(cities, ("export-gguf", {}))
+
+
+def test_too_many_stop_tokens_are_refused_before_any_step(run, tokenizers, tmp_path):
+    source = tiny.model(tmp_path / "source", tokenizers["bytes"])
+    tiny.edit_json(source / "generation_config.json", lambda c: c.update(eos_token_id=[1, 2, 3]))
+    with pytest.raises(WorkbenchError, match="room for two stop tokens"):
+        run(source, ("export-gguf", {}))
+
+
+def test_a_file_that_appears_during_the_run_is_not_overwritten(run, llama, tmp_path, monkeypatch):
+    def intrude(*_):
+        (tmp_path / "run-0/m.gguf").write_text("mine")
+
+    monkeypatch.setattr("workbench_plugins.export_gguf.export.check_parity", intrude)
+    result, report = run(llama, ("export-gguf", {"file": "m"}))
+    assert report.files == ["m-2.gguf"]
+    assert (result.parent / "m.gguf").read_text() == "mine"

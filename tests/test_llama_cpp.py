@@ -169,6 +169,8 @@ def assert_same_ids(folder, file, texts, messages):
     texts = [text for text in texts if lacking.isdisjoint(text.encode())]
     if "NFC" in said:
         texts = [unicodedata.normalize("NFC", text) for text in texts]
+    if "▁ itself" in said:
+        texts = [text.replace("▁", " ") for text in texts]
     if "Metaspace" in said:
         texts = [
             text.lstrip(" ▁") for text in texts if not any(token in text for token in specials)
@@ -247,6 +249,19 @@ def test_ids_of_real_tokenizers(run, data, llama, tmp_path, name, reported, surg
     assert [reported in message for message in messages] == [True] * bool(reported)
     texts = list(Corpus(data / "corpora/*.eval.jsonl").documents())[::2]
     assert_same_ids(result, *files(result, report), texts, messages)
+
+
+def test_ids_of_an_added_word_with_a_marker(run, tokenizers, tmp_path):
+    source = tiny.model(tmp_path / "source", tokenizers["spm"], padding=1)
+    marks = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    tiny.edit_json(
+        source / "tokenizer.json", lambda s: s.update(normalizer=marks, pre_tokenizer=None)
+    )
+    words = truth.tokenizer_file(source)
+    words.add_tokens(["▁zyzzyva"])
+    words.save(str(source / "tokenizer.json"))
+    result, report = run(source, F16)
+    assert_same_ids(source, *files(result, report), ["a zyzzyva b"], report.stages[-1].messages)
 
 
 def test_it_stops_at_every_token_that_has_a_stop_row(run, tokenizers, tmp_path):

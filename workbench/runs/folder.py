@@ -1,7 +1,7 @@
 """A run's folder: claiming it without harm to anything in it, and reading its events."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -70,20 +70,26 @@ def check_folder(folder: Path, source: Path, *, force: bool) -> None:
 
 @dataclass(frozen=True)
 class Claim:
+    folder: Path
     work: Path
     """Where the run writes: the folder, or a hidden one in it while a finished run is replaced."""
-    foreign: set[str]
-    """The names of the files that are no run's."""
 
     def stage_file(self, name: str) -> Path:
-        """Where a step writes a file until the run has succeeded. A name in use gets a number."""
+        """Where a step writes a file until the run has succeeded."""
         (self.work / _STAGING).mkdir(exist_ok=True)
-        names = (*self.foreign, *_OWN, *(path.name for path in self.staged_files()))
-        taken, wanted = set(map(str.lower, names)), Path(Path(name).name)
-        choices = (wanted if n == 1 else wanted.with_stem(f"{wanted.stem}-{n}") for n in count(1))
-        path = self.work / _STAGING / next(one for one in choices if one.name.lower() not in taken)
+        path = self.work / _STAGING / self.free_name(Path(name).name, self.staged_files())
         path.touch()
         return path
+
+    def free_name(self, name: str, beside: Iterable[Path] = ()) -> str:
+        """The name, with a number if it is in use by anything but a run that is being replaced."""
+        used = {path.name for path in self.folder.iterdir()}
+        if self.work != self.folder:
+            used -= set(_run_files(self.folder))
+        others = (path.name for path in (*beside, *self.work.iterdir()))
+        taken, wanted = {one.lower() for one in (*used, *_OWN, *others)}, Path(name)
+        choices = (name if n == 1 else f"{wanted.stem}-{n}{wanted.suffix}" for n in count(1))
+        return next(one for one in choices if one.lower() not in taken)
 
     def staged_files(self) -> list[Path]:
         return sorted(self.work.glob(f"{_STAGING}/*"))
@@ -101,13 +107,12 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
     except Timeout:
         raise UsageError(f"Another run is using {folder}.") from None
     with lock:
-        foreign = {path.name for path in folder.iterdir()} - set(_run_files(folder))
         shutil.rmtree(folder / _REPLACEMENT, ignore_errors=True)
         work = folder / _REPLACEMENT if _is_finished(folder) else folder
         work.mkdir(exist_ok=True)
         _clear(work)
         try:
-            yield Claim(work, foreign)
+            yield Claim(folder, work)
         finally:
             shutil.rmtree(work / _STAGING, ignore_errors=True)
         if work != folder and _is_finished(work):

@@ -103,8 +103,9 @@ def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
     emit(Progress(label="saving and verifying the model"))
     save_model(subject, folder / files.MODEL, model_card(recipe, recorder.report))
     for file in claim.staged_files():
-        emit(FileSaved(name=file.name))
-        file.rename(folder / file.name)
+        name = claim.free_name(file.name)  # Someone may have taken it during the run.
+        emit(FileSaved(name=name))
+        file.rename(folder / name)
 
 
 @contextmanager

@@ -51,10 +51,11 @@ class ExportGguf(Step):
         return self
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
-        from workbench_plugins.export_gguf import layout, tokens
+        from workbench_plugins.export_gguf import layout, specials, tokens
 
         tokens.check_tokens(vocabulary)
         layout.lay_out(source)
+        specials.stop_keys(vocabulary, [source.vocabulary.pieces[id_] for id_ in source.stop_ids])
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.export_gguf.export import export
