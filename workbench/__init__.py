@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from workbench.vocab.counting import count_tokens
     from workbench.vocab.load import load_vocabulary
     from workbench.vocab.merges import Ids
-    from workbench.vocab.pipeline import Pipeline
+    from workbench.vocab.pipeline import MARK_SPACES, PREPEND_MARKER, Pipeline
     from workbench.vocab.scripts import script_names
+    from workbench.vocab.spelling import WORD_MARKER
     from workbench.vocab.vocabulary import Vocabulary
 else:
     # These need numpy or tokenizers, which `--help` and the app should not wait for.
     _ON_DEMAND = {
+        "MARK_SPACES": "vocab.pipeline",
+        "PREPEND_MARKER": "vocab.pipeline",
+        "WORD_MARKER": "vocab.spelling",
         "Ids": "vocab.merges",
         "Pipeline": "vocab.pipeline",
         "Subject": "subject",
@@ -43,6 +47,9 @@ else:
 
 
 __all__ = [
+    "MARK_SPACES",
+    "PREPEND_MARKER",
+    "WORD_MARKER",
     "Context",
     "Corpus",
     "Ids",

@@ -8,6 +8,10 @@ from typing import Self
 from workbench.files import Json
 from workbench.vocab.spelling import WORD_MARKER
 
+# The two normalizers of a SentencePiece-style tokenizer that keeps all white space.
+PREPEND_MARKER: Json = {"type": "Prepend", "prepend": WORD_MARKER}
+MARK_SPACES: Json = {"type": "Replace", "pattern": {"String": " "}, "content": WORD_MARKER}
+
 # Each part of the pipeline can be a Sequence, which lists its members under this key.
 _MEMBERS = {
     "normalizer": "normalizers",

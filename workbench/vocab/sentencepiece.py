@@ -10,6 +10,7 @@ from tokenizers.processors import TemplateProcessing
 
 from workbench.errors import WorkbenchError
 from workbench.files import Json
+from workbench.vocab.pipeline import MARK_SPACES, PREPEND_MARKER
 from workbench.vocab.spelling import WORD_MARKER
 from workbench.vocab.vocabulary import SPECIAL
 
@@ -97,5 +98,5 @@ def _normalizers(rules: Any) -> list[Json]:
         extra_spaces = {"Regex": r"\A +| +\z|(?<= ) +"}
         normalizers.append({"type": "Replace", "pattern": extra_spaces, "content": ""})
     if rules.add_dummy_prefix:
-        normalizers.append({"type": "Prepend", "prepend": WORD_MARKER})
-    return [*normalizers, {"type": "Replace", "pattern": {"String": " "}, "content": WORD_MARKER}]
+        normalizers.append(PREPEND_MARKER)
+    return [*normalizers, MARK_SPACES]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from workbench import Context, Corpus, Subject, Table
-from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor
+from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor, head_name
 
 _PASSAGE_CHARACTERS = 1024
 _PASSAGE_TOKENS = 512
@@ -22,7 +22,7 @@ def measure_inputs(
 ) -> dict[str, Table]:
     passages = list(_sample(subject, corpus, tokens, context))
     model = subject.torch_model()
-    head = OUTPUT if not subject.tied else EMBEDDING
+    head = head_name(tensors)
     body = [t for t in tensors if t.is_matrix and t.name not in (EMBEDDING, OUTPUT)]
     modules = {t.name: subject.torch_module(str(t.source)) for t in body}
     squares: dict[str, torch.Tensor] = {}

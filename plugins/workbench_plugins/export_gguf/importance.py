@@ -4,7 +4,7 @@ import numpy as np
 
 from workbench import Context, Subject, Table
 from workbench_plugins.export_gguf import ExportGguf
-from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor
+from workbench_plugins.export_gguf.tensor import Tensor, head_name
 
 # Every column keeps this share of a typical one's weight, for the text that the corpus lacks.
 _FLOOR = 0.05
@@ -23,7 +23,7 @@ def column_importance(
     # The head's input follows the gain of the last norm, which needs no text.
     # In GPT-2, a few of those gains dwarf the rest.
     gain = by_name["output_norm.weight"].read(subject, slice(None))
-    squares.setdefault(EMBEDDING if subject.tied else OUTPUT, np.square(gain))
+    squares.setdefault(head_name(tensors), np.square(gain))
 
     importance = {}
     for name, square in squares.items():

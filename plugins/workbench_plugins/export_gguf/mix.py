@@ -4,7 +4,7 @@ from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
 from workbench_plugins.export_gguf.settings import Settings
-from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor
+from workbench_plugins.export_gguf.tensor import EMBEDDING, Tensor, head_name
 
 # For rows that do not divide into blocks of 256.
 _FALLBACKS = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}
@@ -17,7 +17,7 @@ def named_type(name: str) -> Type:
 def choose_types(
     tensors: list[Tensor], settings: Settings, mix: str, embedding_type: str | None
 ) -> dict[str, Type]:
-    output = OUTPUT if any(tensor.name == OUTPUT for tensor in tensors) else EMBEDDING
+    output = head_name(tensors)
     types = {}
     for tensor in tensors:
         wanted = named_type(mix)

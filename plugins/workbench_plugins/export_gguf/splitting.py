@@ -8,9 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from workbench import Vocabulary, WorkbenchError
+from workbench import MARK_SPACES, PREPEND_MARKER, WORD_MARKER, Vocabulary, WorkbenchError
 
-MARKER = "▁"
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?LETTER+|DIGITS"
     r"| ?[^\sNOT_SIGN\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -31,8 +30,6 @@ _BYTE_LEVEL = {
     ((_split(r"\p{N}{1,3}"), "bytes"), True): "llama-bpe",
     ((_split(r"\p{N}{1,3}"), "bytes"), False): "smaug-bpe",
 }
-_PREPEND = {"type": "Prepend", "prepend": MARKER}
-_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": MARKER}
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,9 @@ def no_match(what: str) -> WorkbenchError:
 
 def find_splitting(vocabulary: Vocabulary) -> Splitting:
     pipeline = vocabulary.pipeline
-    known = [{"type": "NFC"}] if pipeline.byte_level else [{"type": "NFC"}, _PREPEND, _MARK_SPACES]
+    known = (
+        [{"type": "NFC"}] if pipeline.byte_level else [{"type": "NFC"}, PREPEND_MARKER, MARK_SPACES]
+    )
     for normalizer in pipeline.normalizer:
         if normalizer not in known:
             raise no_match(f"the normalizer {normalizer['type']}")
@@ -93,7 +92,7 @@ def _sentencepiece(vocabulary: Vocabulary, nfc: bool) -> Splitting:
     for part in pipeline.pre_tokenizer:
         if not _changes_nothing(part, merged):
             raise no_match(f"the pre-tokenizer {json.dumps(part, ensure_ascii=False)}")
-    prepends = _PREPEND in pipeline.normalizer
+    prepends = PREPEND_MARKER in pipeline.normalizer
     prefixed = pipeline != pipeline.without_prefix()
     return Splitting("llama", "default", prefixed, nfc, metaspace=prefixed and not prepends)
 
@@ -104,7 +103,7 @@ def _changes_nothing(part: dict[str, Any], merged: list[str]) -> bool:
         case {"type": "Metaspace", "split": False} | {"type": "Split", "pattern": {"String": " "}}:
             return True
         case {"type": "Metaspace"} | {"pattern": {"String": "▁"}, "behavior": "MergedWithNext"}:
-            return not any(MARKER in piece[1:] for piece in merged)
+            return not any(WORD_MARKER in piece[1:] for piece in merged)
         case {"type": "Digits", "individual_digits": True}:
             return not any(character.isnumeric() for piece in merged for character in piece)
     return False

@@ -11,6 +11,11 @@ EMBEDDING = "token_embd.weight"
 OUTPUT = "output.weight"
 
 
+def head_name(tensors: "list[Tensor]") -> str:
+    """The matrix that gives the logits. In a tied model, that is the embedding."""
+    return OUTPUT if any(tensor.name == OUTPUT for tensor in tensors) else EMBEDDING
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str

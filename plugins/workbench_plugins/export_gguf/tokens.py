@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gguf import Keys, TokenType
 
-from workbench import Subject, Vocabulary
+from workbench import WORD_MARKER, Subject, Vocabulary
 from workbench_plugins.export_gguf.settings import Metadata
 from workbench_plugins.export_gguf.specials import check_specials, lookalikes, special_keys
-from workbench_plugins.export_gguf.splitting import MARKER, Splitting, find_splitting, no_match
+from workbench_plugins.export_gguf.splitting import Splitting, find_splitting, no_match
 
 _NEVER = -1e9
 
@@ -28,9 +28,9 @@ def caveats(vocabulary: Vocabulary, splitting: Splitting) -> list[str]:
     taken = ", ".join(
         vocabulary.pieces[id_] for id_, made in lookalikes(vocabulary).items() if made
     )
-    spaced = splitting.model == "llama" and any(p.startswith(MARKER) for p in vocabulary.added)
+    spaced = splitting.model == "llama" and any(p.startswith(WORD_MARKER) for p in vocabulary.added)
     differences = {
-        f"text that holds the character {MARKER} itself, where added tokens start with it": spaced,
+        "text that holds the character ▁ itself, where added tokens start with it": spaced,
         "text that is not in Unicode's NFC form": splitting.nfc,
         "text that starts with a space or follows a special token (Metaspace)": splitting.metaspace,
         f"text with the bytes that the vocabulary lacks: {missing}": missing,
@@ -59,7 +59,9 @@ def token_keys(subject: Subject, splitting: Splitting) -> Metadata:
         keys[Keys.Tokenizer.SCORES] = (_scores(vocabulary) + [_NEVER] * rows)[:rows]
     else:
         merges = [f"{vocabulary.pieces[a]} {vocabulary.pieces[b]}" for a, b in _ranks(vocabulary)]
-        keys[Keys.Tokenizer.MERGES] = merges or [f"{MARKER} {MARKER}"]  # It needs one, even idle.
+        keys[Keys.Tokenizer.MERGES] = merges or [
+            f"{WORD_MARKER} {WORD_MARKER}"
+        ]  # It needs one, even idle.
     for name, template in vocabulary.chat_templates.items():
         suffix = "" if name == "default" else f".{name}"
         keys[Keys.Tokenizer.CHAT_TEMPLATE + suffix] = template
@@ -75,8 +77,10 @@ def _spellings_and_types(vocabulary: Vocabulary) -> tuple[list[Any], list[Any]]:
         id_ = vocabulary.ids[piece]
         # llama.cpp matches and prints these as they are spelt, so a marker would be no space.
         if marked and flags["normalized"] and vocabulary.pipeline.normalizer:
-            pieces[id_] = piece.replace(MARKER, " ")
-        elif marked and not piece.strip(MARKER):  # Gemma's runs of spaces, which merges make too.
+            pieces[id_] = piece.replace(WORD_MARKER, " ")
+        elif marked and not piece.strip(
+            WORD_MARKER
+        ):  # Gemma's runs of spaces, which merges make too.
             continue
         types[id_] = TokenType.CONTROL if flags["special"] else TokenType.USER_DEFINED
     return pieces, types.tolist()

@@ -5,17 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from workbench import Pipeline, Vocabulary
+from workbench import MARK_SPACES, PREPEND_MARKER, WORD_MARKER, Pipeline, Vocabulary
 from workbench_plugins.transplant import Transplant
 
 Note = Callable[[str], None]
 
-_MARKER = "▁"
-_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _MARKER}
-_PREPEND = {"type": "Prepend", "prepend": _MARKER}
 _SPLIT_WORDS = {
     "type": "Split",
-    "pattern": {"String": _MARKER},
+    "pattern": {"String": WORD_MARKER},
     "behavior": "MergedWithNext",
     "invert": False,
 }
@@ -62,7 +59,7 @@ def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     carried = {
         piece: source.added[piece]
         for piece in source.added_pieces
-        if piece.replace(_MARKER, "").strip() or piece in source.roles.values()
+        if piece.replace(WORD_MARKER, "").strip() or piece in source.roles.values()
     }
     # The model expects the BOS that it was trained with, or none.
     framing = [part for part in source.pipeline.post_processor if part["type"] != "ByteLevel"]
@@ -78,7 +75,7 @@ def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
 
 
 def _without_new_normalizers(target: Pipeline, source: Pipeline, note: Note) -> Pipeline:
-    harmless = [*source.normalizer, _PREPEND, _MARK_SPACES]
+    harmless = [*source.normalizer, PREPEND_MARKER, MARK_SPACES]
     if dropped := [part["type"] for part in target.normalizer if part not in harmless]:
         note(
             f"The target's normalizer ({', '.join(dropped)}) is left out, "
@@ -90,37 +87,37 @@ def _without_new_normalizers(target: Pipeline, source: Pipeline, note: Note) -> 
 def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
     """Restate Metaspace, which loses a leading space, as Prepend and Replace, which do not."""
     prefixed = pipeline != pipeline.without_prefix()
-    normalizer = [part for part in pipeline.normalizer if part not in (_PREPEND, _MARK_SPACES)]
+    normalizer = [part for part in pipeline.normalizer if part not in (PREPEND_MARKER, MARK_SPACES)]
     pre_tokenizer = [
         _SPLIT_WORDS if part["type"] == "Metaspace" else part
         for part in pipeline.pre_tokenizer
         if part["type"] != "Metaspace" or part.get("split", True)
     ]
-    named = [piece for piece in added if piece.strip(_MARKER)]
+    named = [piece for piece in added if piece.strip(WORD_MARKER)]
     decoder: list[dict[str, Any]] = [
-        {"type": "Replace", "pattern": {"String": _MARKER}, "content": " "},
+        {"type": "Replace", "pattern": {"String": WORD_MARKER}, "content": " "},
         # In an added token, such as DeepSeek's EOS, the marker is only spelling.
         *(
             {
                 "type": "Replace",
-                "pattern": {"String": piece.replace(_MARKER, " ")},
+                "pattern": {"String": piece.replace(WORD_MARKER, " ")},
                 "content": piece,
             }
             for piece in named
-            if _MARKER in piece
+            if WORD_MARKER in piece
         ),
         {"type": "ByteFallback"},
         {"type": "Fuse"},
     ]
     if prefixed:
-        normalizer.append(_PREPEND)
+        normalizer.append(PREPEND_MARKER)
         decoder.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     if prefixed and named:  # Prepend also puts a space after each added token.
         tokens = "|".join(map(re.escape, named))
         decoder.append({"type": "Replace", "pattern": {"Regex": f"(?<={tokens}) "}, "content": ""})
     return replace(
         pipeline,
-        normalizer=[*normalizer, _MARK_SPACES],
+        normalizer=[*normalizer, MARK_SPACES],
         pre_tokenizer=pre_tokenizer,
         decoder=decoder,
     )
