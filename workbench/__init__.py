@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 from workbench.corpus import Corpus
 from workbench.errors import WorkbenchError, did_you_mean
+from workbench.files import TextFile
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
 
 if TYPE_CHECKING:
+    from workbench.checkpoint.decoder import FINAL, Decoder, Patch
     from workbench.checkpoint.probes import probes_for
     from workbench.checkpoint.rows import float_blocks, mean_row
     from workbench.checkpoint.tensors import Table, short_name
@@ -26,6 +28,9 @@ else:
         "MARK_SPACES": "vocab.pipeline",
         "PREPEND_MARKER": "vocab.pipeline",
         "WORD_MARKER": "vocab.spelling",
+        "FINAL": "checkpoint.decoder",
+        "Decoder": "checkpoint.decoder",
+        "Patch": "checkpoint.decoder",
         "Ids": "vocab.merges",
         "Pipeline": "vocab.pipeline",
         "Subject": "subject",
@@ -47,17 +52,21 @@ else:
 
 
 __all__ = [
+    "FINAL",
     "MARK_SPACES",
     "PREPEND_MARKER",
     "WORD_MARKER",
     "Context",
     "Corpus",
+    "Decoder",
     "Ids",
+    "Patch",
     "Pipeline",
     "Source",
     "Step",
     "Subject",
     "Table",
+    "TextFile",
     "Vocabulary",
     "WorkbenchError",
     "count_tokens",

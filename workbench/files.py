@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from pydantic import ConfigDict, RootModel, ValidationInfo, field_validator
+
 from workbench.errors import WorkbenchError
+from workbench.paths import absolute, base_folder, no_such_path
 
 Json = dict[str, Any]
 
@@ -34,6 +37,23 @@ def _first_undecodable_line(path: Path) -> int:
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         return file.read()
+
+
+class TextFile(RootModel[str]):
+    """An option that names one small text file."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @field_validator("root")
+    @classmethod
+    def _resolve(cls, name: str, info: ValidationInfo) -> str:
+        path = absolute(name, base_folder(info))
+        if not path.is_file():
+            raise ValueError(f"{path} is a folder." if path.exists() else no_such_path(path))
+        return str(path)
+
+    def read(self) -> str:
+        return read_text(Path(self.root))
 
 
 def read_json(path: Path, *, optional: bool = False) -> Json:

@@ -11,7 +11,7 @@ import pluggy
 from pydantic import BaseModel, ConfigDict
 
 from workbench.corpus import Corpus
-from workbench.runs.events import Event, Note, Progress, Statistics
+from workbench.runs.events import Event, Listing, Note, Point, Progress, Statistics
 
 if TYPE_CHECKING:
     from workbench.subject import Subject
@@ -29,6 +29,10 @@ class Context:
     emit: Callable[[Event], None]
     output: Callable[[str], Path]
     """Gives the path for a file of this name. It joins the run folder if the run succeeds."""
+    scratch: Path
+    """A folder for checkpoints. The same step on the same inputs finds it as it was left."""
+    held_out: frozenset[str] = frozenset()
+    """The evaluation documents that the step's corpora hold."""
     scored: "Subject | None" = None
 
     def score(self, subject: "Subject") -> None:
@@ -46,11 +50,27 @@ class Context:
         """Tell the user something, on screen and in the report."""
         self.emit(Note(stage=self.stage, text=text))
 
+    def table(self, title: str, rows: list[dict[str, Any]]) -> None:
+        """Show a table, in the app and the report. The keys of its rows are its columns."""
+        self.emit(Listing(stage=self.stage, title=title, rows=rows))
+
+    def plot(self, curve: str, x: float, y: float) -> None:
+        """Add a point to a curve that is drawn live."""
+        self.emit(Point(stage=self.stage, curve=curve, x=x, y=y))
+
+    def documents(self, corpus: Corpus) -> Iterator[str]:
+        """Stream a corpus's documents, without those that the run is scored on."""
+        documents = (text for text in corpus.documents() if text not in self.held_out)
+        return self._with_progress(corpus, documents)
+
     def read(self, corpus: Corpus) -> Iterator[str]:
         """Stream a corpus's running text, and show how much of it has been read."""
+        return self._with_progress(corpus, corpus.running_text())
+
+    def _with_progress(self, corpus: Corpus, texts: Iterator[str]) -> Iterator[str]:
         total = sum(file.stat().st_size for file in corpus.files()) // 1000
         done = 0
-        for text in corpus.running_text():
+        for text in texts:
             yield text
             before, done = done, done + len(text.encode())
             if before >> 20 != done >> 20:

@@ -1,6 +1,7 @@
 """The model under surgery, and the one place where its vocabulary changes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -39,6 +40,8 @@ class Subject:
     stand_ins: Mapping[str, Callable[[], Table]] = field(default_factory=dict)
     """See `with_weights`."""
     _configs: Configs | None = None
+    added_head: str | None = None
+    """The name of the head that `untied` gave to a tied source."""
 
     @classmethod
     def load(cls, source: Source | str) -> Self:
@@ -74,7 +77,16 @@ class Subject:
     @property
     def tables(self) -> dict[str, Table]:
         """Every tensor with a row for each token: the embedding, and any own head or bias."""
-        return {name: self.weight(name) for name in self.checkpoint.table_names}
+        return {name: self.weight(name) for name in self.table_names}
+
+    @property
+    def table_names(self) -> list[str]:
+        return [*self.checkpoint.table_names, *filter(None, [self.added_head])]
+
+    @property
+    def head_name(self) -> str:
+        """The table that gives the logits. In a tied model, that is the embedding."""
+        return self.added_head or self.checkpoint.head or self.embedding_name
 
     @property
     def embedding_name(self) -> str:
@@ -96,7 +108,7 @@ class Subject:
 
     @property
     def tied(self) -> bool:
-        return self.checkpoint.head is None
+        return self.head_name == self.embedding_name
 
     @property
     def configs(self) -> Configs:
@@ -138,6 +150,33 @@ class Subject:
         return replace(
             self, vocabulary=vocabulary, edited_tables=tables, origins=origins, _configs=configs
         )
+
+    def with_rows(self, ids: Ids, rows: Mapping[str, Table]) -> Self:
+        """The same model, with other rows for these tokens in the tables that `rows` names."""
+        own = self._editable()
+        tables = dict(own.edited_tables)
+        for name, values in rows.items():
+            tables[name] = tables[name].copy()
+            tables[name][ids] = values.astype(tables[name].dtype)
+            tables[name].flags.writeable = False
+        origins = own.origins.copy()
+        origins[ids] = -1
+        return replace(own, edited_tables=tables, origins=origins)
+
+    def untied(self) -> Self:
+        """The same model, with a head of its own. It starts as a copy of the embedding."""
+        if not self.tied:
+            return self
+        name, own = self.checkpoint.name_for_head(), self._editable()
+        configs = deepcopy(own.configs)
+        set_rows(configs[MODEL], own.rows, tied=False)
+        tables = {**own.edited_tables, name: own.embedding}
+        return replace(own, edited_tables=tables, added_head=name, _configs=configs)
+
+    def _editable(self) -> Self:
+        """Edited tables have exactly a row for each token."""
+        same = [[id_] for id_ in range(len(self.vocabulary))]
+        return self if self.edited_tables else self.replace_vocabulary(self.vocabulary, same)
 
     def _check_change(self, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]) -> None:
         if len(sources) != len(vocabulary):
@@ -200,7 +239,7 @@ class Subject:
     def statistics(self) -> Json:
         tensors = self._sized.values()
         parameters = sum(tensor.size for tensor in tensors)
-        in_tables = sum(self._sized[name].size for name in self.checkpoint.table_names)
+        in_tables = sum(self._sized[name].size for name in self.table_names)
         return vocabulary_statistics(self.vocabulary) | {
             "rows": self.rows,
             "new_rows": int((self.origins < 0).sum()),

@@ -63,6 +63,12 @@ class Checkpoint:
 
         return Network(self)
 
+    def name_for_head(self) -> str:
+        """What transformers calls the head of this tied model."""
+        if _HEAD.search(self.embedding):
+            raise self._refusal("its file holds only the head of a tied pair, so it stays tied.")
+        return self.network.head_name
+
     def _refusal(self, reason: str) -> WorkbenchError:
         return WorkbenchError(f"{self.source.root}: {reason}")
 

@@ -1,8 +1,8 @@
 """The torch model: one loaded body, into which each stage's own tensors are swapped."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import torch
@@ -17,18 +17,26 @@ if TYPE_CHECKING:
 
 
 class Network:
+    @torch.inference_mode(False)  # Its tensors must serve for training too.
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.model = _load(checkpoint)
+        head = self.model.get_output_embeddings()
+        self.head_name = next(f"{n}.weight" for n, m in self.model.named_modules() if m is head)
         self._names = {short_name(name): name for name, _ in self.model.named_parameters()}
         self._slots = self._find_slots(checkpoint)
         self._stand_ins: Mapping[str, object] = {}
         self._tables: WeakKeyDictionary[Subject, dict[str, torch.nn.Parameter]]
         self._tables = WeakKeyDictionary()
+        self._present: Callable[[], Subject | None] = lambda: None
 
+    @torch.inference_mode(False)
     def become(self, subject: "Subject") -> transformers.PreTrainedModel:
         """Swapping tables costs nothing. Stand-ins in the body are copied in, and later out."""
+        if self._present() is subject:
+            return self.model
+        self._present = ref(subject)
         if subject.stand_ins != self._stand_ins:
-            for name in {*subject.stand_ins, *self._stand_ins} - {*subject.checkpoint.table_names}:
+            for name in {*subject.stand_ins, *self._stand_ins} - {*subject.table_names}:
                 parameter = self.model.get_parameter(self._names[short_name(name)])
                 parameter.data = self._tensor(subject.weight(name)).to(parameter.dtype)
             self._stand_ins = subject.stand_ins
@@ -37,7 +45,8 @@ class Network:
                 name: torch.nn.Parameter(self._tensor(table), requires_grad=False)
                 for name, table in subject.tables.items()
             }
-        for name, module, attribute in self._slots:
+        head = (subject.head_name, self.model.get_output_embeddings(), "weight")
+        for name, module, attribute in (*self._slots, head):
             setattr(module, attribute, self._tables[subject][name])
             if isinstance(module, torch.nn.Embedding):
                 module.num_embeddings, module.padding_idx = subject.rows, None
@@ -52,10 +61,9 @@ class Network:
         return copy.to(self.model.device, self.model.dtype)
 
     def _find_slots(self, checkpoint: Checkpoint) -> list[tuple[str, Any, str]]:
-        """Where each table goes. That of an MTP block goes nowhere, as transformers has none."""
+        """Where each table but the head goes. transformers has no place for an MTP block's."""
         slots: list[tuple[str, Any, str]] = [
-            (checkpoint.embedding, self.model.get_input_embeddings(), "weight"),
-            (checkpoint.head or checkpoint.embedding, self.model.get_output_embeddings(), "weight"),
+            (checkpoint.embedding, self.model.get_input_embeddings(), "weight")
         ]
         for name in set(checkpoint.table_names) - {checkpoint.embedding, checkpoint.head}:
             if short_name(name) in self._names:

@@ -28,7 +28,12 @@ def save_model(subject: Subject, destination: Path, card: str) -> None:
         probes = probes_for(subject.vocabulary)
         with ThreadPoolExecutor(1) as pool:
             loading = pool.submit(_load_as_written, subject, partial, probes)
-            write_tensors(partial, subject.checkpoint.tensors, subject.edited_tables)
+            stored = subject.checkpoint.tensors
+            # A new head takes its file and type from the embedding.
+            like = {
+                name: stored.get(name, stored[subject.embedding_name]) for name in subject.shapes
+            }
+            write_tensors(partial, like, subject.edited_tables)
         loaded = loading.result()
         faults = [
             *verify.tokenizer_faults(subject, probes, loaded),

@@ -90,11 +90,11 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
 def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]:
     saved = find_tensors(Source.model_validate(folder))
     config = text_config(loaded["configs"][MODEL])
-    if saved.keys() != subject.checkpoint.tensors.keys():
+    if saved.keys() != subject.shapes.keys():
         yield "The saved tensors are not the source's."
     if config.get("tie_word_embeddings", subject.tied) != subject.tied:
         yield "tie_word_embeddings disagrees with the tensors."
-    for name in subject.checkpoint.table_names:
+    for name in subject.table_names:
         rows = saved[name].shape[0]
         if rows != config["vocab_size"]:
             yield f"{name} has {rows:,} rows, but config.json says {config['vocab_size']:,}."

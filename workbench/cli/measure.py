@@ -43,17 +43,19 @@ def evaluate(
     window: Annotated[
         int, typer.Option(min=16, help="The most bytes scored at once.")
     ] = WINDOW_BYTES,
+    speed: Annotated[bool, typer.Option("--speed", help="Time generation too.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score models, with deltas against the first."""
     from workbench.cli.output import Monitor, print_report
     from workbench.evaluation.measure import evaluate_models
-    from workbench.evaluation.texts import read_texts
 
     sources = [(model, checked(Source, model, "MODEL")) for model in models]
-    texts = read_texts(_settings(text or [], documents))
+    settings = _settings(text or [], documents).model_copy(
+        update={"window": window, "speed": speed}
+    )
     with Monitor() as monitor:
-        evaluate_models(sources, texts, window, monitor)
+        evaluate_models(sources, settings, monitor)
     print_report(monitor.report, as_json=as_json, full=False)
 
 

@@ -34,8 +34,11 @@ _VOCABULARY: dict[str, tuple[str, Format]] = {
     "vocabulary_share": ("vocabulary share", _share),
 }
 _BY_DOMAIN: dict[str, tuple[str, Format]] = {
+    "tokens_saved": ("tokens saved", "{:z.1%}".format),
     "fertility": ("tokens per word", _ratio),
     "top1": ("top-1 accuracy", _share),
+    "new_top1": ("top-1 on new tokens", _share),
+    "false_new_rate": ("false new tokens", "{:.2%}".format),
 }
 _MORE_BY_DOMAIN: dict[str, tuple[str, Format]] = {
     "bytes_per_token": ("bytes per token", _ratio),
@@ -71,10 +74,11 @@ def _sections(report: Report, full: bool) -> Iterator[Section]:
         yield _section(
             title, [(n, _cells(d, key, show, key == "fertility")) for n, d in domains.items()]
         )
+    yield _section("bytes a second", [(n, list(map(speed_cell, d))) for n, d in domains.items()])
     known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
     own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
     yield _section(
-        "step figures", [(key.replace("_", " "), _cells(stats, key, _any)) for key in own]
+        "step figures", [(key.replace("_", " "), _cells(stats, key, any_value)) for key in own]
     )
     if full:
         yield _section(
@@ -99,9 +103,11 @@ def _cells(stages: list[Json], key: str, show: Format, change: bool = False) -> 
     return cells
 
 
-def _any(value: object) -> str:
+def any_value(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, dict):
-        return "\n".join(f"{key}: {_any(member)}" for key, member in value.items())
+        return "\n".join(f"{key}: {any_value(member)}" for key, member in value.items())
     return (
         f"{value:,.4f}"
         if isinstance(value, float)
@@ -127,12 +133,30 @@ def score_cell(figures: Json, running: bool) -> Text:
     return cell.append("…" * (figures["scored"] < figures["documents"]), "dim")
 
 
+def speed_cell(figures: Json) -> Text:
+    """Such as `104 ±9 1.08x (1.05 to 1.11)`."""
+    if "bytes_per_second" not in figures:
+        return Text()
+    cell = Text(f"{figures['bytes_per_second']:,.0f}")
+    cell.append(f" ±{figures['speed_spread']:,.0f}", "dim")
+    if "speedup" in figures:
+        cell.append(f" {figures['speedup']:.2f}x")
+    if interval := figures.get("speedup_interval"):
+        cell.append(" ({:.2f} to {:.2f})".format(*interval), "dim")
+    return cell
+
+
 def verdict(delta: float, interval: tuple[float, float] | None) -> str:
     if interval is None:
         return ""
     if interval[0] <= 0 <= interval[1] or abs(delta) < NEGLIGIBLE_DELTA:
         return "same"
     return "WORSE" if delta > 0 else "better"
+
+
+def columns(rows: list[Json]) -> list[str]:
+    """The columns of a step's own table."""
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def messages(report: Report) -> list[str]:

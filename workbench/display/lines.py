@@ -41,6 +41,8 @@ class PlainLines:
                 if scored < total:
                     return line if self._due((event.stage, event.domain)) else None
                 return line if self._due(line, again_after=math.inf) else None
+            case events.Point() if self._due((event.stage, event.curve)):
+                return f"{report.stages[event.stage].step}: {event.curve} {event.y:.4f}"
             case events.Note():
                 return f"{report.stages[event.stage].step}: {event.text}"
             case events.StageDone():

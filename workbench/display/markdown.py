@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.display.figures import messages, sections
+from workbench.display.figures import any_value, columns, messages, sections
 from workbench.display.text import visible
 from workbench.runs.report import Report
 
@@ -35,6 +35,12 @@ def report_markdown(report: Report) -> str:
         lines.append(_row(["", *(stage.step for stage in report.stages)]))
         lines.append("|---" * (len(report.stages) + 1) + "|")
         lines += [_row([label, *(cell.plain for cell in cells)]) for label, cells in section.rows]
+    for stage in report.stages:
+        for title, rows in stage.tables.items():
+            names = columns(rows)
+            lines += ["", f"## {escape(stage.step)}: {escape(title)}", "", _row(names)]
+            lines.append("|---" * len(names) + "|")
+            lines += [_row([any_value(row.get(name)) for name in names]) for row in rows]
     return "\n".join(lines) + "\n"
 
 

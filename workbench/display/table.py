@@ -1,10 +1,13 @@
 """A report drawn with rich, for the app and the command line alike."""
 
+from collections.abc import Iterator
+
 from rich.console import Group
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from workbench.display.charts import sparkline
 from workbench.display.figures import messages, sections
 from workbench.display.lines import progress_label
 from workbench.display.text import plain
@@ -21,7 +24,17 @@ def results_table(report: Report, *, full: bool = False) -> Group:
             table.add_row(Text(section.title, "bold"))
         for label, cells in section.rows:
             table.add_row(plain(f"  {label}" if section.title else label), *cells)
-    return Group(table, *(plain(message, "yellow") for message in messages(report)))
+    return Group(
+        table, *curves(report), *(plain(message, "yellow") for message in messages(report))
+    )
+
+
+def curves(report: Report) -> Iterator[Text]:
+    for stage in report.stages:
+        for name, points in stage.curves.items():
+            values = [y for _, y in points]
+            line = plain(f"{stage.step}: {name} ", "bold")
+            yield line.append(f"{values[0]:.3f} {sparkline(values)} {values[-1]:.3f}", "not bold")
 
 
 def progress_line(report: Report) -> Table:

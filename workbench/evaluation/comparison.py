@@ -5,9 +5,12 @@ from functools import partial
 from itertools import zip_longest
 
 import numpy as np
+from numpy.typing import NDArray
 
+from workbench.checkpoint.decoder import Decoder
 from workbench.evaluation.bootstrap import paired_interval
-from workbench.evaluation.scoring import Score, score_windows
+from workbench.evaluation.scoring import Score, predict, summarize
+from workbench.evaluation.speed import generation_speeds
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
 from workbench.files import Json
 from workbench.runs.events import DomainFigures, Event, Note, Progress
@@ -27,6 +30,9 @@ class Comparison:
         self._subjects: list[Subject] = []
         self._scores: list[dict[str, Score]] = []
         """For each stage, the score of each window that it has seen."""
+        self._is_new: list[NDArray[np.bool_]] = []
+        """For each stage, which of its rows stand for a token that the first stage lacks."""
+        self._tokens: dict[str, int] = {}
         self._noted: set[tuple[int, str]] = set()
 
     def add(self, subject: Subject) -> None:
@@ -34,11 +40,15 @@ class Comparison:
         stage = len(self._subjects)
         self._subjects.append(subject)
         self._scores.append({})
+        self._is_new.append(_new_rows(subject, self._subjects[0]))
         fits = partial(_fits, subject)
         for name, documents in self._windows.items():
             for windows in documents:
                 windows[:] = [part for window in windows for part in halve_to_fit(window, fits)]
             figures = text_statistics(subject.vocabulary, self._texts[name])
+            before = self._tokens.setdefault(name, figures["tokens"])
+            if stage:
+                figures["tokens_saved"] = 1 - figures["tokens"] / max(before, 1)
             self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
     def score(self, stages: Sequence[int]) -> None:
@@ -54,20 +64,32 @@ class Comparison:
         for group in filter(None, [together, *([stage] for stage in alone)]):
             self._score_together(group)
 
+    def time_generation(self) -> None:
+        """An exported file is left out, as its speed is that of the engine that runs it."""
+        subjects = {stage: s for stage, s in enumerate(self._subjects) if not s.stand_ins}
+        for name, documents in self._texts.items():
+
+            def progress(done: int, total: int, name: str = name) -> None:
+                self._emit(Progress(label=f"timing generation on {name}", done=done, total=total))
+
+            speeds = generation_speeds(subjects, documents, self._seed, progress)
+            for stage, figures in speeds.items():
+                self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
+
     def _score_together(self, stages: list[int]) -> None:
         last = stages[-1]
         self._emit(Progress(stage=last, label="loading the weights"))
-        device = self._subjects[last].torch_model().device.type
+        decoders = {stage: Decoder(self._subjects[stage]) for stage in stages}
+        device = decoders[last].device.type
         done, total = 0, sum(map(len, self._windows.values()))
         self._emit(Progress(stage=last, label="scoring documents", total=total))
         for documents in self._rounds(_LARGEST_ROUND.get(device, _LARGEST_ACCELERATOR_ROUND)):
             for stage in stages:
                 scores = self._scores[stage]
                 new = {w: name for name, windows in documents for w in windows if w not in scores}
-                if new:
-                    scores.update(
-                        zip(new, score_windows(self._subjects[stage], list(new)), strict=True)
-                    )
+                vocabulary = self._subjects[stage].vocabulary
+                for window, predicted in zip(new, predict(decoders[stage], list(new)), strict=True):
+                    scores[window] = summarize(vocabulary, self._is_new[stage], window, predicted)
                 for name in dict.fromkeys(new.values()):
                     self._publish(stage, name)
             done += len(documents)
@@ -103,6 +125,10 @@ class Comparison:
             "top1": total.correct / max(total.tokens, 1),
             "dropped_bytes": int(total.dropped_bytes),
         }
+        if self._is_new[stage].any():
+            figures["false_new_rate"] = total.false_new / max(total.tokens, 1)
+            if total.new_tokens:
+                figures["new_top1"] = total.new_correct / total.new_tokens
         if stage:
             figures["delta"] = figures["bits_per_byte"] - base_total.bits / max(base_total.bytes, 1)
             figures["interval"] = paired_interval(own[:, :2], base[:, :2], self._seed)
@@ -116,6 +142,14 @@ class Comparison:
                 f"The tokenizer drops {dropped:,} bytes of {name}. They are not counted as scored."
             )
             self._emit(Note(stage=stage, text=text))
+
+
+def _new_rows(subject: Subject, first: Subject) -> NDArray[np.bool_]:
+    is_new = np.zeros(subject.rows, np.bool_)
+    if subject.vocabulary is not first.vocabulary:
+        known, own = first.vocabulary.ids_by_bytes, subject.vocabulary.token_bytes[: subject.rows]
+        is_new[: len(own)] = [data not in known for data in own]
+    return is_new
 
 
 def _fits(subject: Subject, window: str) -> bool:

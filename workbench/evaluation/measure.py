@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.errors import WorkbenchError
-from workbench.evaluation.texts import Texts
+from workbench.evaluation.texts import Texts, read_texts
 from workbench.files import read_json
+from workbench.recipe.schema import EvalSettings
 from workbench.runs.events import DomainFigures, Event, Finished, Note, Started, Statistics
 from workbench.source import Source
 from workbench.subject import Subject
@@ -32,18 +33,22 @@ def inspect_model(source: Source, texts: Texts, emit: Callable[[Event], None]) -
 
 
 def evaluate_models(
-    sources: Sequence[tuple[str, Source]], texts: Texts, window: int, emit: Callable[[Event], None]
+    sources: Sequence[tuple[str, Source]], settings: EvalSettings, emit: Callable[[Event], None]
 ) -> None:
     """`sources` has each model with the name of its column."""
+    texts = read_texts(settings)
     emit(Started(model=sources[0][1].name, stages=[name for name, _ in sources]))
     subjects = [Subject.load(source) for _, source in sources]
     from workbench.evaluation.comparison import Comparison
 
-    comparison = Comparison(texts, window, 0, emit)
+    comparison = Comparison(texts, settings.window, 0, emit)
     for stage, subject in enumerate(subjects):
         emit(Statistics(stage=stage, stats=subject.statistics()))
         comparison.add(subject)
     for stage, subject in enumerate(subjects):
         comparison.score([stage])
-        del subject.checkpoint.network  # One body in memory at a time.
+        if not settings.speed:  # One body in memory at a time, unless they must take turns.
+            vars(subject.checkpoint).pop("network", None)
+    if settings.speed:
+        comparison.time_generation()
     emit(Finished(outcome="done"))

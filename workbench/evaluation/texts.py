@@ -1,11 +1,12 @@
 """The text that is scored: each domain's documents, cut into windows."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from workbench.corpus import Corpus
 from workbench.recipe.schema import EvalSettings
+from workbench.step import Step
 
 Texts = dict[str, list[str]]
 """The documents of each domain."""
@@ -17,6 +18,15 @@ def read_texts(settings: EvalSettings) -> Texts:
     corpora = {name: domain.text for name, domain in settings.domains.items()}
     corpora = corpora or {f.stem: Corpus([str(f)]) for f in sorted(SAMPLE.glob("*.txt"))}
     return {name: list(islice(c.documents(), settings.documents)) for name, c in corpora.items()}
+
+
+def shared_documents(settings: EvalSettings, step: Step) -> frozenset[str]:
+    """The documents of the recipe's own domains that a corpus of the step holds too."""
+    corpora = [value for _, value in step if isinstance(value, Corpus)]
+    if not (corpora and settings.domains):
+        return frozenset()
+    scored = frozenset(chain.from_iterable(read_texts(settings).values()))
+    return scored.intersection(chain.from_iterable(corpus.documents() for corpus in corpora))
 
 
 def cut(text: str, size: int) -> Iterator[str]:

@@ -75,6 +75,8 @@ class Domain(_Section):
 class EvalSettings(_Section):
     documents: int = Field(default=DOCUMENTS, gt=0)
     window: int = Field(default=WINDOW_BYTES, ge=16)
+    speed: bool = False
+    """Whether to time generation too."""
     domains: dict[str, Domain] = {}
     """With none, the built-in sample is scored."""
 

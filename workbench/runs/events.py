@@ -49,6 +49,25 @@ class Note(_Event):
     text: str
 
 
+class Listing(_Event):
+    """A table of a step's own, such as the verdict on each word."""
+
+    kind: Literal["listing"] = "listing"
+    stage: int
+    title: str
+    rows: list[dict[str, Any]]
+
+
+class Point(_Event):
+    """One more point of a curve, such as the loss while training."""
+
+    kind: Literal["point"] = "point"
+    stage: int
+    curve: str
+    x: float
+    y: float
+
+
 class StageDone(_Event):
     kind: Literal["stage_done"] = "stage_done"
     stage: int
@@ -70,7 +89,18 @@ class Finished(_Event):
     """The folder of the saved model."""
 
 
-Event = Started | Progress | Statistics | DomainFigures | Note | StageDone | FileSaved | Finished
+Event = (
+    Started
+    | Progress
+    | Statistics
+    | DomainFigures
+    | Note
+    | Listing
+    | Point
+    | StageDone
+    | FileSaved
+    | Finished
+)
 _EVENT: TypeAdapter[Event] = TypeAdapter(
     Annotated[Event, Field(discriminator="kind")], config=ConfigDict(defer_build=True)
 )

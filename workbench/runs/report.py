@@ -17,6 +17,8 @@ class Stage(BaseModel):
     stats: dict[str, Any] = {}
     domains: dict[str, dict[str, Any]] = {}
     messages: list[str] = []
+    tables: dict[str, list[dict[str, Any]]] = {}
+    curves: dict[str, list[tuple[float, float]]] = {}
 
 
 class Report(BaseModel):
@@ -61,6 +63,11 @@ def fold(report: Report, event: events.Event) -> Report:
             change = {"domains": stage.domains | {event.domain: figures}}
         case events.Note():
             change = {"messages": [*stage.messages, event.text]}
+        case events.Listing():
+            change = {"tables": stage.tables | {event.title: event.rows}}
+        case events.Point():
+            points = [*stage.curves.get(event.curve, ()), (event.x, event.y)]
+            change = {"curves": stage.curves | {event.curve: points}}
         case events.StageDone():
             change = {"seconds": event.seconds}
     stages[event.stage] = stage.model_copy(update=change)

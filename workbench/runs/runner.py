@@ -1,5 +1,6 @@
 """A recipe's way from the source model to the saved one."""
 
+import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -7,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.cache.keys import model_key, step_key
+from workbench.cache.place import cache_folder
 from workbench.checkpoint.save import save_model
 from workbench.errors import WorkbenchError
-from workbench.evaluation.texts import Texts, read_texts
+from workbench.evaluation.texts import Texts, read_texts, shared_documents
 from workbench.files import write_text
 from workbench.recipe.document import to_yaml
 from workbench.recipe.schema import Recipe
@@ -38,6 +41,10 @@ class Plan:
     base: Subject
     texts: Texts
     """Empty when nothing is to be scored."""
+    held_out: list[frozenset[str]]
+    """For each stage, the evaluation documents that its step's corpora hold."""
+    keys: list[str]
+    """What names each stage's results in the cache."""
 
 
 def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
@@ -45,12 +52,14 @@ def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model)
-    vocabulary = base.vocabulary
+    vocabulary, held_out, keys = base.vocabulary, [frozenset[str]()], [model_key(recipe.model)]
     for stage, entry in enumerate(recipe.steps, 1):
         with _blaming(stage, entry.use):
             entry.step.check(base, vocabulary)
             vocabulary = entry.step.foresee(vocabulary)
-    return Plan(recipe, base, texts)
+            held_out.append(shared_documents(recipe.eval, entry.step))
+            keys.append(step_key(keys[-1], entry.step, recipe.seed, held_out[-1]))
+    return Plan(recipe, base, texts, held_out, keys)
 
 
 def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
@@ -82,12 +91,16 @@ def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
     for stage, name in enumerate(stages):
         began = time.monotonic()
         emit(Progress(stage=stage, label="working"))
-        context = Context(recipe.seed, stage, emit, claim.stage_file)
+        scratch = cache_folder() / "unfinished" / plan.keys[stage]
+        context = Context(recipe.seed, stage, emit, claim.stage_file, scratch, plan.held_out[stage])
+        if shared := len(context.held_out):
+            context.note(f"Its corpus holds {shared:,} of the evaluation documents.")
         if stage:
             with _blaming(stage, name):
                 subject = recipe.steps[stage - 1].step.run(subject, context)
                 if not isinstance(subject, Subject) or subject.stand_ins:
                     raise WorkbenchError("its run method must return a model that can be saved.")
+            shutil.rmtree(scratch, ignore_errors=True)
         # A step's own figures win, such as the size of the file that it wrote.
         stats = subject.statistics() | recorder.report.stages[stage].stats
         emit(Statistics(stage=stage, stats=stats))
@@ -99,6 +112,9 @@ def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
             if stage or not recipe.steps:  # The base waits, to be scored beside the first step.
                 comparison.score(range(stage + 1))
         emit(StageDone(stage=stage, seconds=round(time.monotonic() - began, 2)))
+
+    if comparison and recipe.eval.speed:
+        comparison.time_generation()
 
     emit(Progress(label="saving and verifying the model"))
     save_model(subject, folder / files.MODEL, model_card(recipe, recorder.report))

@@ -121,10 +121,15 @@ class Vocabulary:
             added={p: flags for p, flags in self.added.items() if new_ids[self.ids[p]] >= 0},
         )
 
-    def appended(self, pieces: Iterable[str]) -> Self:
-        """This vocabulary with those of `pieces` that it lacks, after all its other tokens."""
+    def appended(self, pieces: Iterable[str], merges: Sequence[tuple[str, str]] = ()) -> Self:
+        """This vocabulary with those of `pieces` that it lacks, after all its other tokens.
+
+        `merges` join tokens by their spelling, and rank after all other merges.
+        """
         new = [piece for piece in dict.fromkeys(pieces) if piece not in self.ids]
-        return replace(self, pieces=[*self.pieces, *new])
+        ids = self.ids | {piece: id_ for id_, piece in enumerate(new, len(self))}
+        rows = np.array([(ids[a], ids[b], ids[a + b]) for a, b in merges], np.int64).reshape(-1, 3)
+        return replace(self, pieces=[*self.pieces, *new], merges=np.vstack([self.merges, rows]))
 
     @cached_property
     def tokenizer_json(self) -> bytes:
@@ -159,6 +164,15 @@ class Vocabulary:
     def encode_inside(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text as it stands inside a document: no space put first, and no special tokens."""
         return _encode(self._inside_tokenizer, texts)
+
+    def split(self, text: str) -> list[str]:
+        """The stretches of text within a document that no merge can cross."""
+        tokenizer = self._inside_tokenizer
+        if tokenizer.normalizer:
+            text = tokenizer.normalizer.normalize_str(text)
+        if not tokenizer.pre_tokenizer:
+            return [text]
+        return [part for part, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
 
     def encode_bytes(self, fragments: Sequence[bytes]) -> list[list[int]]:
         """Like `encode_inside`, for bytes that may begin or end within a character."""

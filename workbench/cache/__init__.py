@@ -1,0 +1,1 @@
+"""Results that outlive a run: what names them, and where they are kept."""

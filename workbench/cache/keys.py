@@ -1,0 +1,71 @@
+"""Names for results, which change whenever anything that went into them does."""
+
+import hashlib
+import inspect
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.metadata import entry_points, version
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from workbench.corpus import Corpus
+from workbench.source import Source
+from workbench.step import Step
+
+_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def model_key(source: Source) -> str:
+    libraries = list(map(version, _LIBRARIES))
+    return digest(_code("workbench"), libraries, source.name, _stamps(_files_in(source)))
+
+
+def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:
+    """`before` is the key of the stage that the step starts from."""
+    package = type(step).__module__.partition(".")[0]
+    inputs = _stamps(_files_in(step))
+    return digest(before, step.name, repr(step), _code(package), seed, inputs, sorted(held_out))
+
+
+def _files_in(value: object) -> Iterator[Path]:
+    """Every file that an option names."""
+    if isinstance(value, Corpus):
+        yield from value.files()
+    elif isinstance(value, Source):
+        yield from _files_in(value.path)
+    elif isinstance(value, Path) and value.is_dir():
+        yield from filter(Path.is_file, sorted(value.iterdir()))
+    elif isinstance(value, Path | str):
+        if os.path.isfile(value):  # noqa: PTH113  Unlike Path's, it takes any text.
+            yield Path(value)
+    elif isinstance(value, BaseModel | dict):
+        yield from _files_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple | set):
+        for member in value:
+            yield from _files_in(member)
+
+
+def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    """The time of the last change of status catches a copy that keeps its old date."""
+    stats = ((file, file.stat()) for file in files)
+    return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
+
+
+@cache
+def _code(package: str) -> object:
+    """A package's version, and its files, since an editable install changes under one version."""
+    points = entry_points(group="workbench")
+    versions = [p.dist.version for p in points if p.dist and p.module.split(".")[0] == package]
+    module = sys.modules[package]
+    files = [
+        file for folder in getattr(module, "__path__", ()) for file in Path(folder).rglob("*.py")
+    ]
+    with_source = files or [Path(inspect.getabsfile(module))]
+    return versions, _stamps(sorted(with_source))

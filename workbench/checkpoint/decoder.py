@@ -1,0 +1,215 @@
+"""Forward passes that read, patch or stop at a layer, on any decoder that transformers loads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate, chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.errors import WorkbenchError
+from workbench.subject import Subject
+
+FINAL = -1
+"""The place of the head's input. Layer `n` is the state after `n` layers."""
+
+# Sequences in one pack attend to each other's masked tokens, which costs with the square.
+_PACK_TOKENS = {"cpu": 256}
+_ACCELERATOR_PACK_TOKENS = 2048
+
+Tokens = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """States that replace those at one layer. `at` counts through all tokens of the sequences."""
+
+    layer: int
+    at: Tensor
+    states: Tensor
+
+
+class _Reached(Exception):
+    """Ends a pass at the last state that is wanted."""
+
+
+class Decoder:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self._model: Any = subject.torch_model()
+        self.device: torch.device = self._model.device
+
+    @property
+    def depth(self) -> int:
+        return len(self._layers)
+
+    @property
+    def head(self) -> torch.nn.Linear:
+        head: torch.nn.Linear = self.subject.torch_model().get_output_embeddings()
+        return head
+
+    @property
+    def embedding(self) -> Tensor:
+        return torch.as_tensor(self.subject.torch_model().get_input_embeddings().weight)
+
+    def states(
+        self,
+        prefix: Tokens,
+        sequences: Sequence[Tokens],
+        layers: Sequence[int] = (FINAL,),
+        *,
+        patch: Patch | None = None,
+        inputs: tuple[Tensor, Tensor] | None = None,
+    ) -> list[Tensor]:
+        """For each of `layers`, a row for every token of the sequences, which each follow `prefix`.
+
+        `inputs` gives sorted token ids with other input rows for them, which may need gradients.
+        """
+        parts, done = [], 0
+        for group in self._groups(prefix, sequences):
+            size, own = sum(map(len, group)), None
+            if patch:
+                inside = (patch.at >= done) & (patch.at < done + size)
+                own = Patch(patch.layer, patch.at[inside] - done, patch.states[inside])
+            layout = (self._packed if self._can_pack else self._padded)(prefix, group)
+            parts.append(self._run(*layout, layers, own, inputs))
+            done += size
+        return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+    def batch_states(self, sequences: Sequence[Tokens]) -> Tensor:
+        """The final state at every token of long sequences, run as one plain batch."""
+        return self._run(*self._padded([], list(sequences)), [FINAL], None, None)[0]
+
+    def last_states(self, prefix: Tokens, words: Sequence[Tokens], layers: Sequence[int]) -> Tensor:
+        """The state at each word's last token, by layer and then by word."""
+        parts = []
+        for group in self._groups(prefix, words):
+            ends = [end - 1 for end in accumulate(map(len, group))]
+            parts.append(torch.stack([s[ends] for s in self.states(prefix, group, layers)]))
+        return torch.cat(parts, dim=1).float()
+
+    def logits(self, states: Tensor) -> Tensor:
+        head = self.head
+        return self.finish(head(states.to(head.weight.dtype)).float())
+
+    def finish(self, products: Tensor) -> Tensor:
+        """Some models cap or scale what their head gives. Their own code does it here too."""
+        return products if self._head_is_final else self._planted(products)
+
+    @cached_property
+    def _head_is_final(self) -> bool:
+        planted = torch.linspace(-20, 20, 9, device=self.device)[None]
+        return torch.equal(self._planted(planted), planted)
+
+    def _planted(self, products: Tensor) -> Tensor:
+        any_token = torch.zeros((1, 1), dtype=torch.long, device=self.device)
+        with self.head.register_forward_hook(lambda *_: products.clone()[None]):
+            return torch.as_tensor(self._model(input_ids=any_token, use_cache=False).logits[0])
+
+    @cached_property
+    def _layers(self) -> torch.nn.ModuleList:
+        stacks = (m for m in self._model.get_decoder().modules() if type(m) is torch.nn.ModuleList)
+        if (layers := next(stacks, None)) is None:
+            raise WorkbenchError(f"{self.subject.name} has no list of layers to read states from.")
+        return layers
+
+    def _groups(self, prefix: Tokens, sequences: Sequence[Tokens]) -> Iterator[list[Tokens]]:
+        room = _PACK_TOKENS.get(self.device.type, _ACCELERATOR_PACK_TOKENS)
+        group: list[Tokens] = []
+        size = len(prefix)
+        for sequence in sequences:
+            if group and size + len(sequence) > room:
+                yield group
+                group, size = [], len(prefix)
+            group.append(sequence)
+            size += len(sequence)
+        yield group
+
+    def _padded(self, prefix: Tokens, group: list[Tokens]) -> tuple[dict[str, Tensor], Tensor]:
+        """A batch, and the places of the sequences' tokens in it. No token attends to padding."""
+        longest = max(map(len, group))
+        ids = [[*prefix, *tokens, *[0] * (longest - len(tokens))] for tokens in group]
+        width = len(prefix) + longest
+        starts = (row * width + len(prefix) for row in range(len(group)))
+        places = [
+            s + i for s, tokens in zip(starts, group, strict=True) for i in range(len(tokens))
+        ]
+        return {"input_ids": torch.tensor(ids)}, torch.tensor(places)
+
+    def _packed(self, prefix: Tokens, group: list[Tokens]) -> tuple[dict[str, Tensor], Tensor]:
+        """One row, in which the prefix stands once, and a mask keeps the sequences apart."""
+        if len(group) == 1:
+            return self._padded(prefix, group)
+        start = len(prefix)
+        positions = chain(range(start), *(range(start, start + len(tokens)) for tokens in group))
+        lengths = torch.tensor([start, *map(len, group)])
+        owner = torch.arange(len(lengths)).repeat_interleave(lengths)
+        seen = ((owner[:, None] == owner) | (owner == 0)).tril()
+        dtype = self._model.dtype
+        mask = torch.zeros(seen.shape, dtype=dtype).masked_fill(~seen, torch.finfo(dtype).min)
+        arguments = {
+            "input_ids": torch.tensor([[*prefix, *chain(*group)]]),
+            "position_ids": torch.tensor([list(positions)]),
+            "attention_mask": mask[None, None],
+        }
+        return arguments, torch.arange(start, len(owner))
+
+    @cached_property
+    def _can_pack(self) -> bool:
+        """Recurrent layers ignore the mask, and it would override a short sliding window."""
+        room = _PACK_TOKENS.get(self.device.type, _ACCELERATOR_PACK_TOKENS)
+        limits = (self.subject.context_length, self.subject.text_config.get("sliding_window"))
+        if any(limit and limit < room for limit in limits):
+            return False
+        last = self.subject.rows // 2
+        prefix, group = [last - 9, last - 8], [[last - 1, last - 2, last - 3], [last - 4, last - 5]]
+        with torch.no_grad(), suppress(RuntimeError, ValueError, TypeError, IndexError):
+            plain, packed = (
+                self._run(*lay_out(prefix, list(group)), [FINAL], None, None)[0].float()
+                for lay_out in (self._padded, self._packed)
+            )
+            tolerance = max(1e-4, 4 * torch.finfo(self._model.dtype).eps)
+            return bool((plain - packed).norm() <= tolerance * plain.norm())
+        return False
+
+    def _run(
+        self,
+        arguments: Mapping[str, Tensor],
+        places: Tensor,
+        layers: Sequence[int],
+        patch: Patch | None,
+        inputs: tuple[Tensor, Tensor] | None,
+    ) -> list[Tensor]:
+        places, found = places.to(self.device), dict[int, Tensor]()
+
+        def visit(layer: int, _: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            states = given[0].flatten(0, -2)
+            if patch and patch.layer == layer:
+                at = places[patch.at.to(self.device)]
+                states = states.index_copy(0, at, patch.states.to(states))
+            if layer in layers:
+                found[layer] = states[places]
+                if found.keys() == set(layers):
+                    raise _Reached
+            return (states.view_as(given[0]), *given[1:])
+
+        model = self.subject.torch_model()
+        with ExitStack() as hooks, suppress(_Reached):
+            for layer in {*layers, *([patch.layer] if patch else [])}:
+                module = self.head if layer == FINAL else self._layers[layer]
+                hooks.enter_context(module.register_forward_pre_hook(partial(visit, layer)))
+            if inputs:
+                swap = partial(_swap_rows, *inputs)
+                hooks.enter_context(model.get_input_embeddings().register_forward_hook(swap))
+            model(**{key: a.to(self.device) for key, a in arguments.items()}, use_cache=False)
+        return [found[layer] for layer in layers]
+
+
+def _swap_rows(ids: Tensor, rows: Tensor, module: Any, given: tuple[Tensor], out: Tensor) -> Tensor:
+    tokens = given[0].contiguous()
+    place = torch.searchsorted(ids, tokens).clamp(max=len(ids) - 1)
+    scale = out.norm() / module.weight[tokens].norm()  # Gemma's embedding scales its rows.
+    return torch.where((ids[place] == tokens)[..., None], (rows[place] * scale).to(out), out)

@@ -1,0 +1,64 @@
+"""How fast each stage writes the same text, a token at a time."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, zip_longest
+
+import numpy as np
+import torch
+
+from workbench.evaluation.bootstrap import paired_interval
+from workbench.evaluation.texts import cut
+from workbench.files import Json
+from workbench.subject import Subject
+
+PASSAGES = 16
+PASSAGE_BYTES = 128
+
+
+def generation_speeds(
+    subjects: Mapping[int, Subject],
+    documents: Sequence[str],
+    seed: int,
+    progress: Callable[[int, int], None],
+) -> dict[int, Json]:
+    """Stages take turns on each passage, so that a busy moment of the machine hits all alike."""
+    limit = min(s.context_length or PASSAGE_BYTES for s in subjects.values())
+    cuts = zip_longest(*(cut(document, min(limit, PASSAGE_BYTES)) for document in documents))
+    passages = list(islice((passage for turn in cuts for passage in turn if passage), PASSAGES))
+    timed: dict[int, list[tuple[float, int]]] = {stage: [] for stage in subjects}
+    for subject in subjects.values():
+        _decoding_seconds(subject, passages[0][:4])  # The first pass allocates.
+    for done, passage in enumerate(passages):
+        progress(done, len(passages))
+        for stage in sorted(subjects, reverse=bool(done % 2)):
+            seconds = _decoding_seconds(subjects[stage], passage)
+            timed[stage].append((seconds, len(passage.encode())))
+
+    rows = {stage: np.array(times) for stage, times in timed.items()}
+    pace = {stage: float(own[:, 0].sum() / own[:, 1].sum()) for stage, own in rows.items()}
+    figures: dict[int, Json] = {}
+    for stage, own in rows.items():
+        spread = float(np.std(own[:, 1] / own[:, 0]))
+        figures[stage] = {"bytes_per_second": 1 / pace[stage], "speed_spread": spread}
+        if stage:
+            slower = paired_interval(own, rows[0], seed)
+            figures[stage]["speedup"] = pace[0] / pace[stage]
+            figures[stage]["speedup_interval"] = slower and [
+                pace[0] / max(pace[0] + delta, 1e-12) for delta in reversed(slower)
+            ]
+    return figures
+
+
+@torch.inference_mode()
+def _decoding_seconds(subject: Subject, text: str) -> float:
+    """Greedy decoding with a cache, except that the text's own token is fed back each time."""
+    model = subject.torch_model()
+    ids = [subject.start_id, *subject.vocabulary.encode([text])[0]][:-1]
+    cache = None
+    began = time.perf_counter()
+    for token in torch.tensor(ids, device=model.device).view(-1, 1, 1):
+        output = model(input_ids=token, past_key_values=cache, use_cache=True)
+        cache = output.past_key_values
+        output.logits.argmax().item()  # This also waits for an accelerator.
+    return max(time.perf_counter() - began, 1e-9)
