@@ -13,6 +13,12 @@ from workbench.registry import Registry
 from workbench.runs import runner
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """No test sees another's results, or the user's."""
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def data():
     if "WORKBENCH_TEST_DATA" not in os.environ:

@@ -8,7 +8,7 @@ import tiny
 import truth
 from workbench import Corpus
 from workbench.display.figures import verdict
-from workbench.evaluation import comparison
+from workbench.evaluation import comparison, scoring
 from workbench.evaluation.bootstrap import paired_interval
 from workbench.evaluation.texts import cut
 from workbench.runs.folder import EventReader
@@ -37,13 +37,13 @@ def test_a_later_stage_that_needs_shorter_windows_gives_them_to_all(
     run, tokenizers, tmp_path, monkeypatch
 ):
     source = tiny.model(tmp_path / "source", tokenizers["bytes"], "gpt2")
-    seen, real = {}, comparison.score_windows
+    seen, real = {}, scoring.predict
 
-    def spy(subject, windows):
-        seen.setdefault(len(subject.vocabulary), []).extend(windows)
-        return real(subject, windows)
+    def spy(decoder, windows):
+        seen.setdefault(len(decoder.subject.vocabulary), []).extend(windows)
+        return real(decoder, windows)
 
-    monkeypatch.setattr(comparison, "score_windows", spy)
+    monkeypatch.setattr(comparison, "predict", spy)
     steps = [("prune", {"size": 1450}), ("prune", {"size": 300})]
     result, report = run(source, *steps, evaluate={"domains": {"en": str(ENGLISH)}})
     windows = seen[300]

@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import unicodedata
+from itertools import pairwise
 
 import gguf
 import pytest
@@ -188,6 +189,20 @@ def test_ids_of_tiny_tokenizers(run, tokenizers, tmp_path, kind):
         assert_same_ids(result, *files(result, report), [], report.stages[-1].messages)
         assert report.stages[-1].stats["llama_cpp_parity"] == "same ids"
     assert not report.stages[-1].messages
+
+
+@pytest.mark.parametrize("kind", ["bytes", "llama3", "spm"])
+def test_added_words_have_the_same_ids_and_logits(run, tokenizers, tmp_path, kind):
+    source = tiny.model(tmp_path / "source", tokenizers[kind])
+    generator = random.Random(0)
+    words = ["coração", "č", "العربية", "中文", "abababab", *tiny.texts(tiny.SAMPLE)[0].split()]
+    words += ["".join(generator.choices("abeinrst", k=5)) for _ in range(200)]
+    options = {"words": words, "gate": False, "init": "mean", "refine_tokens": 0, "untie": True}
+    result, report = run(source, ("add-words", options), F16)
+    assert report.stages[1].stats["added_words"] > 200
+    texts = [f"a {one} {one}{other}, {other}" for one, other in pairwise(words)]
+    assert_same_ids(result, *files(result, report), texts, report.stages[-1].messages)
+    assert_same_logits(result, *files(result, report))
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def test_the_documented_plugin_runs_and_broken_ones_stop_nothing(workbench, llam
     )
     listing = json.loads(workbench("plugins", "--json", env=environment).stdout)
     assert [s["name"] for s in listing["steps"]] == [
+        "add-words",
         "export-gguf",
         "prune",
         "fvt-init",

@@ -1,0 +1,86 @@
+"""The step from start to end."""
+
+import time
+from typing import Any
+
+from workbench import Context, Subject, Vocabulary, WorkbenchError
+from workbench_plugins.add_words import AddWords
+from workbench_plugins.add_words.candidates import Word, candidates, count_words
+from workbench_plugins.add_words.merging import Merges
+from workbench_plugins.training.sample import draw_texts
+
+_TEXTS_FOR_MERGE_ORDER = 1000
+
+
+def add_words(step: AddWords, subject: Subject, context: Context) -> Subject:
+    old, counts, texts = subject.vocabulary, None, []
+    if step.corpus:
+        counts = count_words(context.documents(step.corpus))
+        texts = draw_texts(context.documents(step.corpus), context.seed)
+        if not texts:
+            raise WorkbenchError("The corpus holds only the documents that the run is scored on.")
+    words = candidates(step, old, counts)
+    if step.gate and (eligible := [word for word in words if not word.rejected]):
+        _gate(step, subject, eligible, context)
+
+    merges = Merges(old, texts[:_TEXTS_FOR_MERGE_ORDER])
+    for word in words:
+        if not word.rejected:
+            merges.add(word)
+    added = sum(not word.rejected for word in words)
+    context.table("words", [_verdict(word, old) for word in words])
+    context.record(candidates=len(words), added_words=added, new_tokens=len(merges.pieces))
+    if not added:
+        hint = " With gate: false, the probe is skipped." * any(
+            w.decoded is not None for w in words
+        )
+        context.note(f"No word was added, so the model is unchanged.{hint}")
+        return subject
+
+    same = [[id_] for id_ in range(len(old))]
+    result = subject.replace_vocabulary(merges.vocabulary(), [*same, *merges.pieces.values()])
+    if step.untie:
+        result = result.untied()
+    if step.refine_tokens == 0:
+        return result
+    from workbench_plugins.add_words.rows import train_rows
+
+    return train_rows(step, subject, result, merges, texts, context)
+
+
+def _gate(step: AddWords, subject: Subject, words: list[Word], context: Context) -> None:
+    context.progress("loading the weights")
+    from workbench import Decoder
+    from workbench_plugins.add_words.lexicon import Probe
+    from workbench_plugins.training.loop import Trainer
+
+    probe = Probe(step, Decoder(subject))
+
+    def run() -> tuple[list[tuple[int | None, list[int]]], float]:
+        began = time.monotonic()
+        return probe.run([word.pieces for word in words], context), time.monotonic() - began
+
+    results, seconds = Trainer(context).once("probe", run)
+    context.record(probe_seconds_a_word=seconds / len(words))
+    for word, (layer, said) in zip(words, results, strict=True):
+        word.layer = layer
+        if layer is None:
+            word.rejected = "not in the inner lexicon"
+            word.decoded = _spelling(subject.vocabulary, said, "").strip(" ")
+
+
+def _verdict(word: Word, old: Vocabulary) -> dict[str, Any]:
+    return {
+        "word": word.text,
+        "verdict": "rejected" if word.rejected else "added",
+        "reason": word.rejected or None,
+        "layer": word.layer,
+        "pieces": _spelling(old, word.pieces, "|"),
+        "tokens_saved": None if word.rejected else word.saves,
+        "decoded": word.decoded,
+    }
+
+
+def _spelling(vocabulary: Vocabulary, ids: list[int], between: str) -> str:
+    pieces = (vocabulary.token_bytes[id_] for id_ in ids if id_ < len(vocabulary))
+    return between.encode().join(pieces).decode(errors="backslashreplace")

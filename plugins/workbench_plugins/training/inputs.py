@@ -1,0 +1,184 @@
+"""Input rows. The first two ways to train them need only one token of compute for each row.
+
+Rates are in units of the embedding's root mean square.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, linear
+
+from workbench import FINAL, Decoder, Ids
+from workbench_plugins.training.loop import Random, Trainer
+from workbench_plugins.training.outputs import Outputs
+from workbench_plugins.training.text import UNSCORED, TrainingText
+
+_LEAD_IN = 8
+_MATCHED_ROWS, _CONTINUED_ROWS = 128, 64
+_PASSAGES, _PASSAGE_TOKENS = 2, 64
+_MOST_FOLLOWERS = 512
+_FOLLOWERS_FOR_TRUST = 10
+_SOFT_SHARE = 0.7
+_MATCH_WEIGHT, _ANCHOR_WEIGHT = 10.0, 0.5
+_BETAS = (0.6, 0.97)
+
+Rows = Callable[[Ids], tuple[Tensor, Tensor]]
+"""For sorted rows, their token ids and present values."""
+
+
+def state_distance(states: Tensor, targets: Tensor) -> Tensor:
+    """The logarithm tames the rare state that is a thousand times larger than the rest."""
+    error = (states.float() - targets).square().sum(-1) / targets.square().sum(-1)
+    return error.log1p().mean()
+
+
+def middle_layer(decoder: Decoder) -> int:
+    """About where a model has put a word together from its pieces."""
+    return max(1, round(decoder.depth / 3)) if decoder.depth > 1 else FINAL
+
+
+@dataclass
+class Inputs:
+    decoder: Decoder
+    teacher: Decoder
+    """The model that reads each new token as its old pieces."""
+    text: TrainingText
+    trainer: Trainer
+    tie: tuple[Outputs, Tensor] | None = None
+    """In a tied model, the output rows that the input rows must also act as."""
+
+    def match_states(self, name: str, start: Tensor, tokens: int) -> Tensor:
+        """Each row learns to give the middle state of its old pieces."""
+        size = min(_MATCHED_ROWS, len(start))
+        prefixes, targets = self._targets
+
+        def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
+            which, chosen = int(random.integers(len(prefixes))), self._draw(random, size, 0.5)
+            (states,) = self._alone(prefixes[which], chosen, rows, [middle_layer(self.decoder)])
+            return _MATCH_WEIGHT * state_distance(states, targets[which, chosen]), chosen
+
+        return self.fit(name, start, loss, tokens // (size + _LEAD_IN), rate=0.25, shared_rate=0)
+
+    def predict_followers(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
+        """Each row learns to predict all that follows its token anywhere in the corpus."""
+        size, log_probabilities = min(_CONTINUED_ROWS, len(start)), self._head(outputs)
+        anchors = self._targets[1].mean(0)
+
+        def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
+            prefix = [self.decoder.subject.start_id, *self.text.lead_in(random, _LEAD_IN)]
+            chosen, layers = self._draw(random, size, 1), [middle_layer(self.decoder), FINAL]
+            middle, final = self._alone(prefix, chosen, rows, layers)
+            surprise = self._surprise(log_probabilities(final), chosen, random)[0].mean()
+            return surprise + _ANCHOR_WEIGHT * state_distance(middle, anchors[chosen]), chosen
+
+        steps = tokens // (size + _LEAD_IN)
+        return self.fit("predicting followers", start, loss, steps, rate=0.25, shared_rate=0.04)
+
+    def read_passages(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
+        """Next-token training, in which the tokens further on have their say too."""
+        log_probabilities, text = self._head(outputs), self.text
+        length = min(_PASSAGE_TOKENS, (self.decoder.subject.context_length or _PASSAGE_TOKENS) - 1)
+
+        def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
+            passages = text.passages(random, _PASSAGES, length)
+            places = np.concatenate([np.arange(p.start, p.stop) for p in passages])
+            chosen = np.unique(text.rows[places].clip(min=0))
+            sequences = [text.tokens[passage].tolist() for passage in passages]
+            prefix = [self.decoder.subject.start_id]
+            (states,) = self.decoder.states(prefix, sequences, inputs=rows(chosen))
+            useful = [UNSCORED - 1 <= i < len(s) - 1 for s in sequences for i in range(len(s))]
+            places, predicted = places[useful], log_probabilities(states[useful])
+            hard = -predicted[np.arange(len(places)), text.tokens[places + 1]]
+            new = text.rows[places] >= 0
+            soft, trust = self._surprise(predicted[new], text.rows[places][new], random)
+            total = hard.sum() + _SOFT_SHARE * (soft - trust * hard[new]).sum()
+            return total / max(new.sum(), 1), chosen
+
+        steps = tokens // (_PASSAGES * length) if text.counts.any() else 0
+        return self.fit("reading passages", start, loss, steps, rate=0.05, shared_rate=0.05)
+
+    def fit(
+        self,
+        name: str,
+        start: Tensor,
+        loss: Callable[[Random, Rows], tuple[Tensor, Ids]],
+        steps: int,
+        rate: float,
+        shared_rate: float,
+    ) -> Tensor:
+        """Each row has a change of its own, and all rows share another."""
+        own = torch.zeros_like(start, requires_grad=True)
+        shared = torch.zeros_like(start[0], requires_grad=True)
+        ids = torch.from_numpy(self.text.ids).to(start.device)
+
+        def rows(chosen: Ids) -> tuple[Tensor, Tensor]:
+            at = torch.from_numpy(chosen).to(start.device)
+            present = start[at] + embedding(at, own, sparse=True) + shared
+            if self.tie:  # Its mean logit stays that of the output row.
+                fitted, wanted = self.tie
+                present = present - ((present - wanted[at]) @ fitted.mean)[:, None] * fitted.lift
+            return ids[at], present
+
+        def total(random: Random) -> Tensor:
+            value, chosen = loss(random, rows)
+            if self.tie:  # To second order, a logit's error costs half its variance.
+                gap = rows(chosen)[1] - self.tie[1][chosen]
+                value = value + 0.5 * ((gap @ self.tie[0].covariance) * gap).sum(1).mean()
+            return value
+
+        unit = float(self.decoder.embedding[:: 1 + self.decoder.subject.rows // 1000].float().std())
+        optimizers = [
+            torch.optim.SparseAdam([own], rate * unit, _BETAS),
+            torch.optim.Adam([shared], shared_rate * unit, _BETAS),
+        ]
+        self.trainer.fit(name, optimizers, total, steps)
+        return rows(np.arange(len(start)))[1].detach()
+
+    def _draw(self, random: Random, count: int, power: float) -> Ids:
+        odds = self.text.frequencies**power
+        return np.sort(random.choice(len(odds), count, replace=False, p=odds / odds.sum()))
+
+    def _alone(self, prefix: list[int], chosen: Ids, rows: Rows, layers: list[int]) -> list[Tensor]:
+        """The states of each chosen token, by itself after the prefix."""
+        prefix_rows = np.flatnonzero(np.isin(self.text.ids, prefix))
+        inputs = rows(np.union1d(chosen, prefix_rows))
+        alone = self.text.ids[chosen, None].tolist()
+        return self.decoder.states(prefix, alone, layers, inputs=inputs)
+
+    @cached_property
+    def _targets(self) -> tuple[list[list[int]], Tensor]:
+        """A few prefixes, and the teacher's state for every row after each."""
+        own, old = self.text.vocabulary, self.teacher.subject.vocabulary
+        pieces = old.encode_bytes([own.token_bytes[id_] for id_ in self.text.ids.tolist()])
+        pieces = [ids or [self.teacher.subject.start_id] for ids in pieces]
+        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(pieces) + 1)
+        prefixes = [self.text.lead_in(random, _LEAD_IN) for _ in range(count)]
+        texts = [b"".join(own.token_bytes[id_] for id_ in prefix) for prefix in prefixes]
+        self.trainer.context.progress("reading the old pieces")
+        layer, start = [middle_layer(self.teacher)], self.teacher.subject.start_id
+        with torch.no_grad():
+            targets = [
+                self.teacher.last_states([start, *ids[-2 * _LEAD_IN :]], pieces, layer)[0]
+                for ids in old.encode_bytes(texts)
+            ]
+        return [[self.decoder.subject.start_id, *p] for p in prefixes], torch.stack(targets)
+
+    def _head(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:
+        head, ids = self.decoder.head, torch.from_numpy(self.text.ids).to(outputs.device)
+        weight, bias = head.weight.index_copy(0, ids, outputs.to(head.weight)), head.bias
+        return lambda states: self.decoder.finish(linear(states, weight, bias).float()).log_softmax(
+            1
+        )
+
+    def _surprise(self, predicted: Tensor, rows: Ids, random: Random) -> tuple[Tensor, Tensor]:
+        """Each row's loss on its token's followers, which counts less where they are few."""
+        followers = [self.text.followers(row, random, _MOST_FOLLOWERS) for row in rows.tolist()]
+        counts = torch.tensor(list(map(len, followers)), dtype=torch.long, device=predicted.device)
+        owner = torch.arange(len(rows), device=predicted.device).repeat_interleave(counts)
+        losses = -predicted[owner, np.concatenate([rows[:0], *followers])]
+        weight = 1 / (counts + _FOLLOWERS_FOR_TRUST)
+        return predicted.new_zeros(len(rows)).index_add(0, owner, losses) * weight, counts * weight
