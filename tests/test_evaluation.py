@@ -8,7 +8,7 @@ import tiny
 import truth
 from workbench import Corpus
 from workbench.display.figures import verdict
-from workbench.evaluation import comparison, scoring
+from workbench.evaluation import scoring
 from workbench.evaluation.bootstrap import paired_interval
 from workbench.evaluation.texts import cut
 from workbench.runs.folder import EventReader
@@ -43,7 +43,7 @@ def test_a_later_stage_that_needs_shorter_windows_gives_them_to_all(
         seen.setdefault(len(decoder.subject.vocabulary), []).extend(windows)
         return real(decoder, windows)
 
-    monkeypatch.setattr(comparison, "predict", spy)
+    monkeypatch.setattr(scoring, "predict", spy)
     steps = [("prune", {"size": 1450}), ("prune", {"size": 300})]
     result, report = run(source, *steps, evaluate={"domains": {"en": str(ENGLISH)}})
     windows = seen[300]

@@ -1,7 +1,8 @@
 """Users' text: files, folders and globs of plain text or JSON Lines, always streamed."""
 
 import glob
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, ConfigDict, Field, RootModel, ValidationInf
 
 from workbench.errors import WorkbenchError
 from workbench.files import open_text
-from workbench.paths import absolute, base_folder, no_such_path
+from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
 # Read as plain text, these would give noise or count their markup as language.
@@ -18,36 +19,39 @@ UNREADABLE = {".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".bz2", ".xz"
 DOCUMENT_CHARACTERS = 2_000
 BLOCK_CHARACTERS = 1 << 20
 BLOCK_OVERLAP = 256
+_CHECKED_EARLY = 300
 
 
-def _files(source: str) -> list[Path]:
-    matches = [source] if Path(source).exists() else glob.glob(source, recursive=True)  # noqa: PTH207
-    found: set[Path] = set()
+def _files(source: str) -> Iterator[Path]:
+    matches = [source] if Path(source).exists() else glob.iglob(source, recursive=True)  # noqa: PTH207
     for match in map(Path, matches):
-        if match.is_dir():  # Unlike Path.rglob, glob passes over hidden files and folders.
-            found.update(match / name for name in glob.glob("**", root_dir=match, recursive=True))  # noqa: PTH207
-        else:
-            found.add(match)
-    return sorted(path for path in found if path.is_file())
+        # Unlike Path.rglob, glob passes over hidden files and folders.
+        inside = glob.iglob("**", root_dir=match, recursive=True) if match.is_dir() else [""]  # noqa: PTH207
+        yield from filter(Path.is_file, (match / name for name in inside))
+
+
+def _unreadable(files: Iterable[Path]) -> str | None:
+    file = next((file for file in files if file.suffix.lower() in UNREADABLE), None)
+    return f"{file} is a {file.suffix} file. Give plain text or JSON Lines." if file else None
 
 
 def _resolve(source: str, info: ValidationInfo) -> str:
     base = base_folder(info)
     path = absolute(source, base)
     resolved = str(path if path.exists() else absolute(source, Path(glob.escape(str(base)))))
-    files = _files(resolved)
+    # A form validates at each key, and a path that is half typed can be `/`.
+    files = sorted(islice(_files(resolved), _CHECKED_EARLY))
     if not files:
         raise ValueError(f"'{source}' holds no files." if path.exists() else no_such_path(path))
-    for file in files:
-        if file.suffix.lower() in UNREADABLE:
-            raise ValueError(f"{file} is a {file.suffix} file. Give plain text or JSON Lines.")
+    if problem := _unreadable(files):
+        raise ValueError(problem)
     return resolved
 
 
 class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_resolve)]]]):
     """An option that names text: one file, folder or glob, or a list of them."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, json_schema_extra=IS_PATH)
 
     @model_validator(mode="before")
     @classmethod
@@ -58,7 +62,10 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         return [str(source) if isinstance(source, Path) else source for source in sources]
 
     def files(self) -> list[Path]:
-        return list(dict.fromkeys(file for source in self.root for file in _files(source)))
+        files = [file for source in self.root for file in sorted(_files(source))]
+        if problem := _unreadable(files):
+            raise WorkbenchError(problem)
+        return list(dict.fromkeys(files))
 
     def documents(self) -> Iterator[str]:
         """Each JSON Lines record, and each paragraph of plain text."""

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from pydantic import ConfigDict, RootModel, ValidationInfo, field_validator
 
 from workbench.errors import WorkbenchError
-from workbench.paths import absolute, base_folder, no_such_path
+from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 Json = dict[str, Any]
 
@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
 class TextFile(RootModel[str]):
     """An option that names one small text file."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, json_schema_extra=IS_PATH)
 
     @field_validator("root")
     @classmethod

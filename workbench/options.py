@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.step import Step
+from pydantic import BaseModel
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,10 @@ class Option:
     required: bool
     default: Any
     choices: list[Any]
+    is_path: bool = False
 
 
-def options_of(step: type[Step]) -> list[Option]:
+def options_of(step: type[BaseModel]) -> list[Option]:
     schema = step.model_json_schema()
     options = []
     for name, field in schema["properties"].items():
@@ -34,6 +35,7 @@ def options_of(step: type[Step]) -> list[Option]:
                 required=name in schema.get("required", ()),
                 default=field.get("default"),
                 choices=kind.get("enum", []),
+                is_path="path" in (field.get("format"), kind.get("format")),
             )
         )
     return options

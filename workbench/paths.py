@@ -2,10 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationInfo
 
 from workbench.errors import did_you_mean
+
+IS_PATH: dict[str, Any] = {"format": "path"}
+"""In an option's JSON Schema, this has its form complete paths."""
 
 
 def base_folder(info: ValidationInfo) -> Path:

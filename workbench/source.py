@@ -1,16 +1,16 @@
 """Where a model or a tokenizer comes from: a local path, or a hub name with `@revision`."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ConfigDict, RootModel, ValidationInfo, model_validator
 
+from workbench.downloads import progress_bar
 from workbench.errors import WorkbenchError
-from workbench.paths import absolute, base_folder, no_such_path
+from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", re.ASCII)
 SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "README.md", "LICENSE*", "NOTICE*", "USE_*"]
@@ -19,7 +19,7 @@ SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "README.md", "LICENSE*", 
 class Source(RootModel[str]):
     """An option that names a model or a tokenizer."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, json_schema_extra=IS_PATH)
 
     @model_validator(mode="before")
     @classmethod
@@ -50,36 +50,38 @@ class Source(RootModel[str]):
         """The local path. From the hub, this fetches everything but the weights."""
         if self.is_local:
             return Path(self.root)
-        from huggingface_hub import snapshot_download
-
-        with self._hub():
-            revision = self.root.partition("@")[2] or None
-            return Path(snapshot_download(self.name, revision=revision, allow_patterns=SMALL_FILES))
+        return self._download(self.root.partition("@")[2] or None, SMALL_FILES)
 
     def fetch(self, files: Sequence[str]) -> None:
         """Bring further files of the same revision into `path`, where the source has them."""
         missing = [file for file in files if not (self.path / file).exists()]
         if missing and not self.is_local:
-            from huggingface_hub import snapshot_download
-
-            with self._hub():
-                snapshot_download(self.name, revision=self.path.name, allow_patterns=missing)
+            self._download(self.path.name, missing)
 
     def pinned(self) -> Self:
         """The same source, with the commit that a hub name stands for now."""
         return self if self.is_local else self.model_construct(f"{self.name}@{self.path.name}")
 
-    @contextmanager
-    def _hub(self) -> Iterator[None]:
-        from huggingface_hub import errors
+    def _download(self, revision: str | None, files: list[str]) -> Path:
+        from huggingface_hub import errors, snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         disable_progress_bars()
+        bar = progress_bar(self.name)
         try:
-            yield
+            return Path(
+                snapshot_download(
+                    self.name, revision=revision, allow_patterns=files, tqdm_class=bar
+                )
+            )
         except errors.GatedRepoError:
             raise WorkbenchError(
                 f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."
+            ) from None
+        except errors.RepositoryNotFoundError:
+            raise WorkbenchError(
+                f"'{self.root}' is not a local path, and the hub has no such model. Check its "
+                "spelling, as OWNER/NAME. If it is private, run `hf auth login`."
             ) from None
         except (OSError, errors.HFValidationError) as error:
             raise WorkbenchError(

@@ -2,8 +2,8 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from workbench.vocab.vocabulary import Vocabulary
 
 hookimpl = pluggy.HookimplMarker("workbench")
+
+Explanation = dict[str, Any]
+"""Lists of one length: `pieces`, their `reasons`, and their `counts` or None."""
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Context:
     held_out: frozenset[str] = frozenset()
     """The evaluation documents that the step's corpora hold."""
     scored: "Subject | None" = None
+    explanation: Explanation = field(default_factory=dict)
 
     def score(self, subject: "Subject") -> None:
         """Have this model scored for the stage, in place of the one that the step returns."""
@@ -57,6 +61,12 @@ class Context:
     def plot(self, curve: str, x: float, y: float) -> None:
         """Add a point to a curve that is drawn live."""
         self.emit(Point(stage=self.stage, curve=curve, x=x, y=y))
+
+    def explain(
+        self, pieces: Sequence[str], reasons: Sequence[str], counts: Sequence[int] | None = None
+    ) -> None:
+        """Say why these tokens were kept, dropped or added, and how often the corpus has them."""
+        self.explanation = {"pieces": pieces, "reasons": reasons, "counts": counts}
 
     def documents(self, corpus: Corpus) -> Iterator[str]:
         """Stream a corpus's documents, without those that the run is scored on."""
@@ -86,6 +96,8 @@ class Step(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     name: ClassVar[str]
+    cacheable: ClassVar[bool] = True
+    """Set it to False if the result depends on more than the model, options and named files."""
 
     @classmethod
     def summary(cls) -> str:
@@ -101,6 +113,10 @@ class Step(BaseModel):
     def foresee(self, vocabulary: "Vocabulary") -> "Vocabulary":
         """For later checks: a vocabulary with the pipeline and special tokens of the result."""
         return vocabulary
+
+    def rank_tokens(self, subject: "Subject", context: Context) -> tuple[list[int], int] | None:
+        """For a step whose `size` keeps the start of one list: that list, and the least size."""
+        return None
 
     @abstractmethod
     def run(self, subject: "Subject", context: Context) -> "Subject":

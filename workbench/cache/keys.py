@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import entry_points, version
 from pathlib import Path
+from uuid import uuid4
 
 from pydantic import BaseModel
 
@@ -29,9 +30,13 @@ def model_key(source: Source) -> str:
 
 def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:
     """`before` is the key of the stage that the step starts from."""
+    if not step.cacheable:  # Nor can its scores or any later step be reused.
+        return uuid4().hex
     package = type(step).__module__.partition(".")[0]
     inputs = _stamps(_files_in(step))
-    return digest(before, step.name, repr(step), _code(package), seed, inputs, sorted(held_out))
+    return digest(
+        before, step.name, step.model_dump_json(), _code(package), seed, inputs, sorted(held_out)
+    )
 
 
 def _files_in(value: object) -> Iterator[Path]:

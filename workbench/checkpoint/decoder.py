@@ -1,5 +1,6 @@
 """Forward passes that read, patch or stop at a layer, on any decoder that transformers loads."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import GenerationConfig
 
+from workbench.checkpoint.configs import GENERATION
 from workbench.errors import WorkbenchError
 from workbench.subject import Subject
 
@@ -90,6 +93,27 @@ class Decoder:
             ends = [end - 1 for end in accumulate(map(len, group))]
             parts.append(torch.stack([s[ends] for s in self.states(prefix, group, layers)]))
         return torch.cat(parts, dim=1).float()
+
+    def generate(self, prompts: Sequence[Tokens], streamer: Any = None, **settings: Any) -> Any:
+        """Each prompt's new tokens, from `generate` under this stage's own generation config."""
+        model: Any = self.subject.torch_model()
+        configs, pad = self.subject.configs, self.subject.start_id
+        stops = {"eos_token_id": sorted(self.subject.stop_ids) or None, "pad_token_id": pad}
+        model.generation_config = GenerationConfig.from_dict(configs.get(GENERATION, {}) | stops)
+        longest = max(map(len, prompts))
+        ids = [[pad] * (longest - len(prompt)) + list(prompt) for prompt in prompts]
+        mask = [[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        room = (self.subject.context_length or math.inf) - longest
+        if room < 1:
+            raise WorkbenchError("The prompt fills the model's whole context.")
+        settings["max_new_tokens"] = min(settings["max_new_tokens"], room)
+        written = model.generate(
+            torch.tensor(ids, device=self.device),
+            attention_mask=torch.tensor(mask, device=self.device),
+            streamer=streamer,
+            **settings,
+        )
+        return written[:, longest:].tolist()
 
     def logits(self, states: Tensor) -> Tensor:
         head = self.head

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import typer
 
-from workbench.cli import app, measure, plugins, run
+from workbench.cli import app, cache, measure, plugins, run, watch
 from workbench.display.text import visible
 from workbench.errors import UsageError, WorkbenchError, did_you_mean
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "app": app.open_app,
     "run": run.run,
+    "watch": watch.watch,
     "inspect": measure.inspect,
     "eval": measure.evaluate,
     "plugins": plugins.list_plugins,
+    "cache": cache.show_cache,
 }
 
 cli = typer.Typer(

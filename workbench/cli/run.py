@@ -10,14 +10,12 @@ import typer
 
 from workbench.cli.options import AsJson, checked
 from workbench.display.text import visible
-from workbench.errors import UsageError, WorkbenchError
+from workbench.errors import UsageError
 from workbench.source import Source
 
 if TYPE_CHECKING:
     from workbench.recipe.document import RecipeDocument
     from workbench.runs.runner import Plan
-
-CANCELLED = 130
 
 
 def run(
@@ -46,7 +44,7 @@ def run(
     if not dry_run:
         stock.start()
 
-    from workbench.cli.output import Monitor, print_report
+    from workbench.cli.output import Monitor, conclude
     from workbench.runs import folder, runner
 
     out = out.expanduser() if out else folder.new_folder(document.path)
@@ -58,20 +56,7 @@ def run(
         folder.check_folder(out, plan.base.checkpoint.folder, force=force)
         _print_plan(plan, out, as_json)
         return
-    if as_json or report.outcome == "done":
-        print_report(report, as_json=as_json, full=False)
-    if report.outcome == "cancelled":
-        raise typer.Exit(CANCELLED)
-    if report.outcome == "failed":
-        raise WorkbenchError(report.error)
-    if not as_json:
-        print(
-            visible(
-                "\n".join(
-                    ["", *(f"Saved {p}" for p in (report.saved, *(out / f for f in report.files)))]
-                )
-            )
-        )
+    conclude(report, out, as_json=as_json)
 
 
 def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal
 
 from rich.text import Text
 
@@ -11,9 +12,10 @@ from workbench.files import Json
 from workbench.runs.report import Report
 
 NEGLIGIBLE_DELTA = 0.001
-_VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
+VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
 _MOST_SCRIPTS = 10
 
+Since = Literal["base", "previous"] | None
 Format = Callable[[Any], str]
 _count: Format = "{:,}".format
 _share: Format = "{:.1%}".format
@@ -34,13 +36,13 @@ _VOCABULARY: dict[str, tuple[str, Format]] = {
     "vocabulary_share": ("vocabulary share", _share),
 }
 _BY_DOMAIN: dict[str, tuple[str, Format]] = {
-    "tokens_saved": ("tokens saved", "{:z.1%}".format),
     "fertility": ("tokens per word", _ratio),
     "top1": ("top-1 accuracy", _share),
     "new_top1": ("top-1 on new tokens", _share),
     "false_new_rate": ("false new tokens", "{:.2%}".format),
 }
 _MORE_BY_DOMAIN: dict[str, tuple[str, Format]] = {
+    "tokens_saved": ("tokens saved", "{:z.1%}".format),
     "bytes_per_token": ("bytes per token", _ratio),
     "byte_fallback_rate": ("byte fallback", _share),
     "vocabulary_used": ("vocabulary used", _share),
@@ -52,27 +54,42 @@ _HISTOGRAMS = {"by_script": "tokens by script", "by_length": "tokens by bytes"}
 class Section:
     title: str
     rows: list[tuple[str, list[Text]]]
+    by_domain: bool = False
 
 
-def sections(report: Report, *, full: bool) -> list[Section]:
-    """The figures that are known so far. Without `full`, only those that guide a decision."""
-    return [section for section in _sections(report, full) if section.rows]
+def sections(
+    report: Report, *, full: bool, stepwise: bool = False, changes: bool = True
+) -> list[Section]:
+    """The figures that are known so far. Without `full`, only those that guide a decision.
+
+    Changes count from the base, or with `stepwise` from the stage before.
+    """
+    since: Since = ("previous" if stepwise else "base") if changes else None
+    return [section for section in _sections(report, full, since) if section.rows]
 
 
-def _sections(report: Report, full: bool) -> Iterator[Section]:
+def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
     stats = [stage.stats for stage in report.stages]
     names = dict.fromkeys(name for stage in report.stages for name in stage.domains)
     domains = {name: [stage.domains.get(name, {}) for stage in report.stages] for name in names}
 
     yield _section(
-        "", [(label, _cells(stats, k, show, True)) for k, (label, show) in _HEADLINE.items()]
+        "", [(label, _cells(stats, k, show, since)) for k, (label, show) in _HEADLINE.items()]
     )
     running = report.outcome == "running"
-    scores = [(name, [score_cell(stage, running) for stage in d]) for name, d in domains.items()]
-    yield _section("bits per byte", scores)
+    scores = [
+        (name, [score_cell(stage, running, since == "previous") for stage in d])
+        for name, d in domains.items()
+    ]
+    yield _section("bits per byte", scores, by_domain=True)
     for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
         yield _section(
-            title, [(n, _cells(d, key, show, key == "fertility")) for n, d in domains.items()]
+            title,
+            [
+                (n, _cells(d, key, show, since if key == "fertility" else None))
+                for n, d in domains.items()
+            ],
+            by_domain=True,
         )
     yield _section("bytes a second", [(n, list(map(speed_cell, d))) for n, d in domains.items()])
     known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
@@ -91,15 +108,16 @@ def _sections(report: Report, full: bool) -> Iterator[Section]:
             yield _section(title, [(name, _cells(counts, name, _count)) for name in bins])
 
 
-def _section(title: str, rows: list[tuple[str, list[Text]]]) -> Section:
-    return Section(title, [(label, cells) for label, cells in rows if any(cells)])
+def _section(title: str, rows: list[tuple[str, list[Text]]], *, by_domain: bool = False) -> Section:
+    return Section(title, [(label, cells) for label, cells in rows if any(cells)], by_domain)
 
 
-def _cells(stages: list[Json], key: str, show: Format, change: bool = False) -> list[Text]:
+def _cells(stages: list[Json], key: str, show: Format, since: Since = None) -> list[Text]:
     cells = [plain(show(stage[key]) if key in stage else "") for stage in stages]
-    for cell, stage in zip(cells[1:], stages[1:], strict=True):
-        if change and key in stage and stages[0].get(key):
-            cell.append(f" {stage[key] / stages[0][key] - 1:+z.1%}", "dim")
+    for cell, (previous, stage) in zip(cells[1:], pairwise(stages), strict=True):
+        before = (previous if since == "previous" else stages[0]).get(key)
+        if since and key in stage and before:
+            cell.append(f" {stage[key] / before - 1:+z.1%}", "dim")
     return cells
 
 
@@ -117,19 +135,23 @@ def any_value(value: object) -> str:
     )
 
 
-def score_cell(figures: Json, running: bool) -> Text:
+def change_of(figures: Json, stepwise: bool) -> tuple[float, tuple[float, float] | None] | None:
+    """The delta and its interval. For the first step, the stage before is the base."""
+    prefix = "step_" if stepwise and "step_delta" in figures else ""
+    return (figures[f"{prefix}delta"], figures[f"{prefix}interval"]) if "delta" in figures else None
+
+
+def score_cell(figures: Json, running: bool, stepwise: bool = False) -> Text:
     """Such as `1.071 +0.065 ±0.010 WORSE`. It ends in `…` while documents are still to come."""
     if "bits_per_byte" not in figures:
         return Text("…" if figures and running else "", "dim")
     cell = Text(f"{figures['bits_per_byte']:.3f}")
-    if "delta" in figures:
-        word = verdict(figures["delta"], figures["interval"])
-        cell.append(f" {figures['delta']:+z.3f}", _VERDICT_STYLES[word])
-        if figures["interval"]:
-            low, high = figures["interval"]
-            cell.append(f" ±{(high - low) / 2:.3f}", "dim").append(
-                f" {word}", _VERDICT_STYLES[word]
-            )
+    if change := change_of(figures, stepwise):
+        (delta, interval), word = change, verdict(*change)
+        cell.append(f" {delta:+z.3f}", VERDICT_STYLES[word])
+        if interval:
+            low, high = interval
+            cell.append(f" ±{(high - low) / 2:.3f}", "dim").append(f" {word}", VERDICT_STYLES[word])
     return cell.append("…" * (figures["scored"] < figures["documents"]), "dim")
 
 

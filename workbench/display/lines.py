@@ -17,6 +17,11 @@ def progress_label(report: Report, progress: events.Progress) -> str:
     return f"{report.stages[progress.stage].step}: {progress.label}"
 
 
+def _pause(progress: events.Progress) -> float:
+    """The app shows a download by these lines, since the run has no events yet."""
+    return 0.5 if progress.label.startswith("downloading") else _SECONDS_BETWEEN_REPEATS
+
+
 class PlainLines:
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
@@ -29,7 +34,7 @@ class PlainLines:
 
     def _line(self, report: Report, event: events.Event) -> str | None:
         match event:
-            case events.Progress() if self._due((event.stage, event.label)):
+            case events.Progress() if self._due((event.stage, event.label), _pause(event)):
                 count = f" {event.done:,}/{event.total:,}" if event.total else ""
                 return progress_label(report, event) + count
             case events.DomainFigures(figures={"scored": scored, "bits_per_byte": bits}):
@@ -47,9 +52,8 @@ class PlainLines:
                 return f"{report.stages[event.stage].step}: {event.text}"
             case events.StageDone():
                 stage = report.stages[event.stage]
-                return (
-                    f"{stage.step}: {stage.stats['vocab_size']:,} tokens, in {event.seconds:.1f} s"
-                )
+                how = "from the cache" if event.cached else f"in {event.seconds:.1f} s"
+                return f"{stage.step}: {stage.stats['vocab_size']:,} tokens, {how}"
             case events.Finished():
                 return event.outcome
         return None

@@ -1,6 +1,7 @@
 """Foreign text, such as tokens, paths and notes, made safe to show."""
 
 import re
+from pathlib import Path
 
 from rich.text import Text
 
@@ -16,6 +17,14 @@ def visible(text: object) -> str:
 def plain(text: object, style: str = "") -> Text:
     """Unlike a `str`, the result is never read as markup."""
     return Text(visible(text), style)
+
+
+def short_path(path: Path | str) -> str:
+    """From the working directory or the home folder, where it lies in one of them."""
+    for root, name in ((Path.cwd(), ""), (Path.home(), "~")):
+        if Path(path).is_relative_to(root):
+            return str(name / Path(path).relative_to(root))
+    return str(path)
 
 
 def megabytes(size: int) -> str:

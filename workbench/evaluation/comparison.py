@@ -1,25 +1,18 @@
-"""Scoring stages on the same windows of text, each against the first."""
+"""Scoring stages on the same windows of text, round by round, and telling what is known so far."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 
-import numpy as np
-from numpy.typing import NDArray
-
-from workbench.checkpoint.decoder import Decoder
-from workbench.evaluation.bootstrap import paired_interval
-from workbench.evaluation.scoring import Score, predict, summarize
-from workbench.evaluation.speed import generation_speeds
+from workbench.evaluation.scored import Document, Scored
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
-from workbench.files import Json
-from workbench.runs.events import DomainFigures, Event, Note, Progress
+from workbench.runs.events import DomainFigures, Event, Note, Progress, WorstDocuments
 from workbench.subject import Subject
 from workbench.vocab.statistics import text_statistics
 
 # Rounds start small, so that first figures come at once, and grow to fill batches.
 _FIRST_ROUND = 1 << 9
-_LARGEST_ROUND = {"cpu": 1 << 13}
+_LARGEST_ROUND = {"cpu": 1 << 12}
 _LARGEST_ACCELERATOR_ROUND = 1 << 18
 
 
@@ -27,24 +20,23 @@ class Comparison:
     def __init__(self, texts: Texts, window: int, seed: int, emit: Callable[[Event], None]) -> None:
         self._texts, self._seed, self._emit = texts, seed, emit
         self._windows = {name: [list(cut(d, window)) for d in docs] for name, docs in texts.items()}
-        self._subjects: list[Subject] = []
-        self._scores: list[dict[str, Score]] = []
-        """For each stage, the score of each window that it has seen."""
-        self._is_new: list[NDArray[np.bool_]] = []
-        """For each stage, which of its rows stand for a token that the first stage lacks."""
+        self._stages: list[Scored] = []
         self._tokens: dict[str, int] = {}
         self._noted: set[tuple[int, str]] = set()
+        self._told: set[int] = set()
+        """The stages whose figures stand, on the windows as they are cut now."""
 
-    def add(self, subject: Subject) -> None:
+    def add(self, subject: Subject, key: str) -> None:
         """Add a stage. A window too long for its context is cut again, for every stage."""
-        stage = len(self._subjects)
-        self._subjects.append(subject)
-        self._scores.append({})
-        self._is_new.append(_new_rows(subject, self._subjects[0]))
+        stage = len(self._stages)
+        self._stages.append(Scored(subject, key, self._stages[0].subject if stage else subject))
         fits = partial(_fits, subject)
         for name, documents in self._windows.items():
             for windows in documents:
-                windows[:] = [part for window in windows for part in halve_to_fit(window, fits)]
+                parts = [part for window in windows for part in halve_to_fit(window, fits)]
+                if parts != windows:
+                    windows[:] = parts
+                    self._told.clear()
             figures = text_statistics(subject.vocabulary, self._texts[name])
             before = self._tokens.setdefault(name, figures["tokens"])
             if stage:
@@ -57,16 +49,25 @@ class Comparison:
         Those with the source's body advance together, so that deltas come early. One with
         other weights in its body goes alone, since they take a while to swap in.
         """
-        windows = {w for documents in self._windows.values() for d in documents for w in d}
-        behind = [stage for stage in stages if not windows <= self._scores[stage].keys()]
-        alone = [stage for stage in behind if self._subjects[stage].stand_ins]
+        behind = [stage for stage in stages if stage not in self._told]
+        alone = [stage for stage in behind if self._stages[stage].subject.stand_ins]
         together = [stage for stage in behind if stage not in alone]
         for group in filter(None, [together, *([stage] for stage in alone)]):
-            self._score_together(group)
+            try:
+                self._predict(group)
+            finally:  # What a stopped run has scored serves the next one.
+                for stage in group:
+                    self._stages[stage].known.save()
+        for stage in behind:
+            for name in self._windows:
+                self._conclude(stage, name)
+        self._told.update(behind)
 
     def time_generation(self) -> None:
         """An exported file is left out, as its speed is that of the engine that runs it."""
-        subjects = {stage: s for stage, s in enumerate(self._subjects) if not s.stand_ins}
+        from workbench.evaluation.speed import generation_speeds
+
+        subjects = {n: s.subject for n, s in enumerate(self._stages) if not s.subject.stand_ins}
         for name, documents in self._texts.items():
 
             def progress(done: int, total: int, name: str = name) -> None:
@@ -76,29 +77,33 @@ class Comparison:
             for stage, figures in speeds.items():
                 self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
-    def _score_together(self, stages: list[int]) -> None:
+    def _predict(self, stages: list[int]) -> None:
+        documents = [document for domain in self._windows.values() for document in domain]
+        lacking = [n for n in stages if not all(map(self._stages[n].has, documents))]
+        if not lacking:
+            return
         last = stages[-1]
         self._emit(Progress(stage=last, label="loading the weights"))
-        decoders = {stage: Decoder(self._subjects[stage]) for stage in stages}
-        device = decoders[last].device.type
-        done, total = 0, sum(map(len, self._windows.values()))
-        self._emit(Progress(stage=last, label="scoring documents", total=total))
-        for documents in self._rounds(_LARGEST_ROUND.get(device, _LARGEST_ACCELERATOR_ROUND)):
-            for stage in stages:
-                scores = self._scores[stage]
-                new = {w: name for name, windows in documents for w in windows if w not in scores}
-                vocabulary = self._subjects[stage].vocabulary
-                for window, predicted in zip(new, predict(decoders[stage], list(new)), strict=True):
-                    scores[window] = summarize(vocabulary, self._is_new[stage], window, predicted)
-                for name in dict.fromkeys(new.values()):
-                    self._publish(stage, name)
-            done += len(documents)
-            self._emit(Progress(stage=last, label="scoring documents", done=done, total=total))
-        for stage in stages:
-            for name in self._windows:
-                self._note_dropped(stage, name, self._publish(stage, name)["dropped_bytes"])
+        from workbench.checkpoint.decoder import Decoder
+        from workbench.evaluation.scoring import predict
 
-    def _rounds(self, largest: int) -> Iterator[list[tuple[str, list[str]]]]:
+        decoders = {stage: Decoder(self._stages[stage].subject) for stage in lacking}
+        largest = _LARGEST_ROUND.get(decoders[lacking[0]].device.type, _LARGEST_ACCELERATOR_ROUND)
+        done, total = 0, len(documents)
+        self._emit(Progress(stage=last, label="scoring documents", total=total))
+        for turn in self._rounds(largest):
+            for stage, decoder in decoders.items():
+                known = self._stages[stage].known
+                new = list({w: None for _, windows in turn for w in windows if w not in known})
+                for window, predictions in zip(new, predict(decoder, new), strict=True):
+                    known[window] = predictions
+            for stage in stages:
+                for name in dict(turn):
+                    self._publish(stage, name)
+            done += len(turn)
+            self._emit(Progress(stage=last, label="scoring documents", done=done, total=total))
+
+    def _rounds(self, largest: int) -> Iterator[list[tuple[str, Document]]]:
         """Documents from each domain in turn, so that all domains fill in together."""
         named = ([(name, windows) for windows in docs] for name, docs in self._windows.items())
         documents, size, limit = [], 0, _FIRST_ROUND
@@ -111,45 +116,28 @@ class Comparison:
         if documents:
             yield documents
 
-    def _publish(self, stage: int, name: str) -> Json:
-        scores = self._scores[stage]
-        ready = [windows for windows in self._windows[name] if all(w in scores for w in windows)]
-        own, base = (
-            np.array([np.sum([known[w] for w in windows], axis=0) for windows in ready])
-            for known in (scores, self._scores[0])
-        )
-        total, base_total = Score(*own.sum(axis=0).tolist()), Score(*base.sum(axis=0).tolist())
-        figures: Json = {
-            "scored": len(ready),
-            "bits_per_byte": total.bits / max(total.bytes, 1),
-            "top1": total.correct / max(total.tokens, 1),
-            "dropped_bytes": int(total.dropped_bytes),
-        }
-        if self._is_new[stage].any():
-            figures["false_new_rate"] = total.false_new / max(total.tokens, 1)
-            if total.new_tokens:
-                figures["new_top1"] = total.new_correct / total.new_tokens
+    def _publish(self, stage: int, name: str) -> int:
+        """Gives the number of bytes that the stage's tokenizer dropped."""
+        own, base, previous = self._stages[stage], self._stages[0], self._stages[max(stage - 1, 0)]
+        ready = [d for d in self._windows[name] if own.has(d) and base.has(d)]
+        figures = own.figures(ready)
         if stage:
-            figures["delta"] = figures["bits_per_byte"] - base_total.bits / max(base_total.bytes, 1)
-            figures["interval"] = paired_interval(own[:, :2], base[:, :2], self._seed)
+            figures["delta"], figures["interval"] = own.delta(base, ready, self._seed)
+        if stage > 1 and all(map(previous.has, ready)):
+            figures["step_delta"], figures["step_interval"] = own.delta(previous, ready, self._seed)
         self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
-        return figures
+        return int(figures["dropped_bytes"])
 
-    def _note_dropped(self, stage: int, name: str, dropped: int) -> None:
-        if dropped and (stage, name) not in self._noted:
+    def _conclude(self, stage: int, name: str) -> None:
+        if (dropped := self._publish(stage, name)) and (stage, name) not in self._noted:
             self._noted.add((stage, name))
             text = (
                 f"The tokenizer drops {dropped:,} bytes of {name}. They are not counted as scored."
             )
             self._emit(Note(stage=stage, text=text))
-
-
-def _new_rows(subject: Subject, first: Subject) -> NDArray[np.bool_]:
-    is_new = np.zeros(subject.rows, np.bool_)
-    if subject.vocabulary is not first.vocabulary:
-        known, own = first.vocabulary.ids_by_bytes, subject.vocabulary.token_bytes[: subject.rows]
-        is_new[: len(own)] = [data not in known for data in own]
-    return is_new
+        for other in sorted({0, stage - 1}) if stage else ():
+            worst = self._stages[stage].worst(self._stages[other], self._windows[name])
+            self._emit(WorstDocuments(stage=stage, domain=name, against=other, documents=worst))
 
 
 def _fits(subject: Subject, window: str) -> bool:

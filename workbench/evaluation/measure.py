@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from workbench.cache.keys import model_key
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.errors import WorkbenchError
+from workbench.evaluation.comparison import Comparison
 from workbench.evaluation.texts import Texts, read_texts
 from workbench.files import read_json
 from workbench.recipe.schema import EvalSettings
@@ -39,12 +41,10 @@ def evaluate_models(
     texts = read_texts(settings)
     emit(Started(model=sources[0][1].name, stages=[name for name, _ in sources]))
     subjects = [Subject.load(source) for _, source in sources]
-    from workbench.evaluation.comparison import Comparison
-
     comparison = Comparison(texts, settings.window, 0, emit)
     for stage, subject in enumerate(subjects):
         emit(Statistics(stage=stage, stats=subject.statistics()))
-        comparison.add(subject)
+        comparison.add(subject, model_key(subject.checkpoint.source))
     for stage, subject in enumerate(subjects):
         comparison.score([stage])
         if not settings.speed:  # One body in memory at a time, unless they must take turns.

@@ -1,43 +1,21 @@
-"""One model's loss and accuracy on windows of text."""
+"""One model's predictions on windows of text."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from workbench.cache.predictions import Predictions
 from workbench.checkpoint.decoder import Decoder
 from workbench.errors import WorkbenchError
-from workbench.vocab.merges import Ids
-from workbench.vocab.vocabulary import Vocabulary
 
 # On a processor a larger batch gains nothing, so padding would only cost.
 _BATCH_TOKENS = {"cpu": 1024}
 _ACCELERATOR_BATCH_TOKENS = 8192
 _LEAST_LENGTH_IN_BATCH = 0.85
 _LOGITS_AT_ONCE = 1 << 24
-
-
-class Predictions(NamedTuple):
-    """For each token of a window, its cost and the token that the model ranked first."""
-
-    bits: NDArray[np.float64]
-    guesses: Ids
-
-
-class Score(NamedTuple):
-    bits: float
-    bytes: int
-    """Only those that the tokenizer kept."""
-    dropped_bytes: int
-    tokens: int
-    correct: int
-    new_tokens: int
-    new_correct: int
-    false_new: int
 
 
 @torch.inference_mode()
@@ -58,24 +36,6 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
     if not all(np.isfinite(result.bits).all() for result in results):
         raise WorkbenchError("The model's loss is not finite, so its weights are damaged.")
     return results
-
-
-def summarize(
-    vocabulary: Vocabulary, is_new: NDArray[np.bool_], window: str, predicted: Predictions
-) -> Score:
-    """`is_new` has an entry for each row of the model."""
-    (ids,) = vocabulary.encode([window])
-    # A tokenizer that drops text has less to predict, and must not look better for it.
-    unknown = vocabulary.ids.get(vocabulary.pipeline.bpe["unk_token"])
-    (back,) = vocabulary.decode([[id_ for id_ in ids if id_ != unknown]])
-    size = len(window.encode())
-    # What is left of a character that lost a byte decodes as U+FFFD.
-    kept = min(size, len((back if "\ufffd" in window else back.replace("\ufffd", "")).encode()))
-    hits, new = predicted.guesses == ids, is_new[ids]
-    counts = (hits, new, hits & new, ~hits & is_new[predicted.guesses])
-    return Score(
-        float(predicted.bits.sum()), kept, size - kept, len(ids), *(int(c.sum()) for c in counts)
-    )
 
 
 def _batches(encoded: list[list[int]], budget: int) -> Iterator[list[int]]:

@@ -14,7 +14,7 @@ from workbench.errors import UsageError, WorkbenchError
 from workbench.files import read_text, write_text
 from workbench.paths import absolute, no_such_path
 from workbench.recipe.problems import Place, recipe_problems
-from workbench.recipe.schema import Recipe
+from workbench.recipe.schema import Recipe, StepEntry
 from workbench.registry import Registry
 
 
@@ -107,9 +107,7 @@ class RecipeDocument:
     def validate(self, registry: Registry) -> Recipe:
         """The recipe, or an error that lists all that is wrong with it."""
         try:
-            return Recipe.model_validate(
-                self.data, context={"base": self.base, "registry": registry}
-            )
+            return Recipe.model_validate(self.data, context=self._context(registry))
         except ValidationError as error:
             problems = recipe_problems(error, self.data, registry)
             ordered = sorted(problems, key=lambda problem: self._line(problem.place))
@@ -130,10 +128,22 @@ class RecipeDocument:
                 line, node = node.lc.data[key][0], node[key]
         return line + 1
 
+    def make_paths_absolute(self, registry: Registry) -> None:
+        resolved = self.validate(registry).to_data()
+        del resolved["steps"]
+        _take_paths(self.data, resolved)
+        for written in self.data.get("steps") or ():
+            with suppress(ValidationError):  # Only a disabled step can be wrong here.
+                entry = StepEntry.model_validate(written, context=self._context(registry))
+                _take_paths(written, entry.model_dump(mode="json", by_alias=True))
+
+    def _context(self, registry: Registry) -> dict[str, Any]:
+        return {"base": self.base, "registry": registry}
+
     def save(self, path: Path, registry: Registry) -> None:
         """In another folder, the paths in the recipe are rewritten to name the same files."""
         if path.absolute().parent.resolve() != self.base.resolve():
-            _take_paths(self.data, self.validate(registry).to_data())
+            self.make_paths_absolute(registry)
         if from_yaml(self.text(), "The recipe as it would be saved") != self.data:
             raise WorkbenchError(
                 f"{path} was left as it is: the edited YAML would read differently."

@@ -1,12 +1,17 @@
 """What a recipe says, once it is validated. Paths in it are absolute."""
 
-from typing import Any, Literal, Self
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_serializer,
     field_validator,
     model_validator,
@@ -35,6 +40,7 @@ class StepEntry(_Section):
     use: str
     step: Step = Field({}, alias="with", validate_default=True)
     note: str = ""
+    enabled: bool = Field(default=True, exclude=True)
 
     @field_validator("use")
     @classmethod
@@ -62,9 +68,21 @@ class StepEntry(_Section):
         return self.model_copy(update={"step": self.step.model_copy(update=sources)})
 
 
+def is_enabled(entry: Any) -> bool:
+    """For a step as it is written."""
+    with suppress(AttributeError, ValidationError):
+        return TypeAdapter(bool).validate_python(entry.get("enabled"))
+    return True
+
+
+def _unless_disabled(entry: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """A disabled step need not be valid."""
+    return validate(entry) if is_enabled(entry) else None
+
+
 class Domain(_Section):
-    text: Corpus
-    group: str | None = None
+    text: Corpus = Field(description="Text to score, which no step should have seen.")
+    group: str | None = Field(default=None, description="A label for like domains, such as prose.")
 
     @model_validator(mode="before")
     @classmethod
@@ -73,10 +91,9 @@ class Domain(_Section):
 
 
 class EvalSettings(_Section):
-    documents: int = Field(default=DOCUMENTS, gt=0)
-    window: int = Field(default=WINDOW_BYTES, ge=16)
-    speed: bool = False
-    """Whether to time generation too."""
+    documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
+    window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
+    speed: bool = Field(default=False, description="Time token-by-token generation too.")
     domains: dict[str, Domain] = {}
     """With none, the built-in sample is scored."""
 
@@ -85,8 +102,13 @@ class Recipe(_Section):
     version: Literal[1] = 1
     model: Source
     seed: int = Field(default=0, ge=0)
-    steps: list[StepEntry] = []
+    steps: list[Annotated[StepEntry, WrapValidator(_unless_disabled)]] = []
     eval: EvalSettings = EvalSettings()
+
+    @field_validator("steps")
+    @classmethod
+    def _enabled_only(cls, steps: list[StepEntry | None]) -> list[StepEntry]:
+        return list(filter(None, steps))
 
     def pinned(self) -> Self:
         """The same recipe, with each hub name tied to the commit that it stands for now."""

@@ -17,6 +17,8 @@ class Started(_Event):
     stages: list[str]
     notes: list[str] = []
     """The recipe's own note on each stage."""
+    keys: list[str] = []
+    """What names each stage in the cache."""
 
 
 class Progress(_Event):
@@ -41,6 +43,23 @@ class DomainFigures(_Event):
     stage: int
     domain: str
     figures: dict[str, Any]
+
+
+class HitDocument(_Event):
+    number: int
+    before: float
+    after: float
+    """Its bits per byte."""
+    parts: list[tuple[str, float]]
+    """Its text, with the bits that each part gained."""
+
+
+class WorstDocuments(_Event):
+    kind: Literal["worst"] = "worst"
+    stage: int
+    domain: str
+    against: int
+    documents: list[HitDocument]
 
 
 class Note(_Event):
@@ -72,6 +91,7 @@ class StageDone(_Event):
     kind: Literal["stage_done"] = "stage_done"
     stage: int
     seconds: float
+    cached: bool = False
 
 
 class FileSaved(_Event):
@@ -94,6 +114,7 @@ Event = (
     | Progress
     | Statistics
     | DomainFigures
+    | WorstDocuments
     | Note
     | Listing
     | Point

@@ -1,5 +1,6 @@
 """A run's folder: claiming it without harm to anything in it, and reading its events."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workbench.errors import UsageError
+from workbench.runs import owner
 from workbench.runs.events import Event, FileSaved, Finished, parse_event
 
 MODEL = "model"
@@ -19,9 +21,11 @@ REPORT = "report.json"
 SUMMARY = "report.md"
 EVENTS = "events.jsonl"
 LOG = "log.txt"
+CONSOLE = ".console"
+"""What a run that the app started writes to stderr."""
 _OWN = (MODEL, RECIPE, REPORT, SUMMARY, LOG, EVENTS)
 _STAGING = ".files.partial"
-_REPLACEMENT = ".replacement"
+REPLACEMENT = ".replacement"
 
 
 def new_folder(recipe: Path | None) -> Path:
@@ -103,12 +107,13 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
     check_folder(folder, source, force=force)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
+        lock = FileLock(folder / owner.LOCK).acquire(timeout=0.5)  # A watcher holds it briefly.
     except Timeout:
         raise UsageError(f"Another run is using {folder}.") from None
     with lock:
-        shutil.rmtree(folder / _REPLACEMENT, ignore_errors=True)
-        work = folder / _REPLACEMENT if _is_finished(folder) else folder
+        owner.record(folder, os.getpid())
+        shutil.rmtree(folder / REPLACEMENT, ignore_errors=True)
+        work = folder / REPLACEMENT if _is_finished(folder) else folder
         work.mkdir(exist_ok=True)
         _clear(work)
         try:

@@ -14,11 +14,14 @@ class Stage(BaseModel):
     note: str = ""
     seconds: float | None = None
     """None until the stage is done."""
+    cached: bool = False
     stats: dict[str, Any] = {}
     domains: dict[str, dict[str, Any]] = {}
     messages: list[str] = []
     tables: dict[str, list[dict[str, Any]]] = {}
     curves: dict[str, list[tuple[float, float]]] = {}
+    worst: dict[tuple[str, int], list[events.HitDocument]] = Field(default={}, exclude=True)
+    """By domain, and the stage that they are compared with."""
 
 
 class Report(BaseModel):
@@ -28,12 +31,13 @@ class Report(BaseModel):
 
     version: Literal[1] = 1
     model: str = ""
-    outcome: events.Outcome | Literal["running"] = "running"
+    outcome: events.Outcome | Literal["running", "died"] = "running"
     error: str | None = None
     saved: str | None = None
     files: list[str] = []
     """What the steps wrote into the run folder."""
     stages: list[Stage] = []
+    keys: list[str] = Field(default=[], exclude=True)
     progress: events.Progress | None = Field(default=None, exclude=True)
 
 
@@ -45,7 +49,7 @@ def fold(report: Report, event: events.Event) -> Report:
             stages = [
                 Stage(step=step, note=notes.get(i, "")) for i, step in enumerate(event.stages)
             ]
-            return Report(model=event.model, stages=stages)
+            return Report(model=event.model, stages=stages, keys=event.keys)
         case events.Progress():
             return report.model_copy(update={"progress": event})
         case events.FileSaved():
@@ -69,6 +73,8 @@ def fold(report: Report, event: events.Event) -> Report:
             points = [*stage.curves.get(event.curve, ()), (event.x, event.y)]
             change = {"curves": stage.curves | {event.curve: points}}
         case events.StageDone():
-            change = {"seconds": event.seconds}
+            change = {"seconds": event.seconds, "cached": event.cached}
+        case events.WorstDocuments():
+            change = {"worst": stage.worst | {(event.domain, event.against): event.documents}}
     stages[event.stage] = stage.model_copy(update=change)
     return report.model_copy(update={"stages": stages})

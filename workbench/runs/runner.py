@@ -1,6 +1,5 @@
 """A recipe's way from the source model to the saved one."""
 
-import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -9,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.cache.keys import model_key, step_key
-from workbench.cache.place import cache_folder
+from workbench.cache.store import scratch_folder, size_cap
 from workbench.checkpoint.save import save_model
 from workbench.errors import WorkbenchError
+from workbench.evaluation.comparison import Comparison
 from workbench.evaluation.texts import Texts, read_texts, shared_documents
 from workbench.files import write_text
 from workbench.recipe.document import to_yaml
@@ -29,6 +29,7 @@ from workbench.runs.events import (
 )
 from workbench.runs.recorder import Recorder
 from workbench.runs.report import Report
+from workbench.runs.stage import restore_stage, run_stage
 from workbench.step import Context
 from workbench.subject import Subject
 
@@ -49,6 +50,7 @@ class Plan:
 
 def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
     """All that can fail early. It writes nothing, so an earlier run outlives such a failure."""
+    size_cap()  # A wrong setting is told before the work.
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model)
@@ -84,34 +86,34 @@ def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
     recipe, folder, emit = plan.recipe, claim.work, recorder.emit
     stages = ["base", *(entry.use for entry in recipe.steps)]
     notes = ["", *(entry.note for entry in recipe.steps)]
-    emit(Started(model=recipe.model.name, stages=stages, notes=notes))
+    emit(Started(model=recipe.model.name, stages=stages, notes=notes, keys=plan.keys))
     write_text(folder / files.RECIPE, to_yaml(recipe.pinned().to_data()))
 
     subject, comparison = plan.base, None
     for stage, name in enumerate(stages):
         began = time.monotonic()
         emit(Progress(stage=stage, label="working"))
-        scratch = cache_folder() / "unfinished" / plan.keys[stage]
-        context = Context(recipe.seed, stage, emit, claim.stage_file, scratch, plan.held_out[stage])
+        key, restored = plan.keys[stage], None
+        context = Context(
+            recipe.seed, stage, emit, claim.stage_file, scratch_folder(key), plan.held_out[stage]
+        )
         if shared := len(context.held_out):
             context.note(f"Its corpus holds {shared:,} of the evaluation documents.")
         if stage:
+            step = recipe.steps[stage - 1].step
             with _blaming(stage, name):
-                subject = recipe.steps[stage - 1].step.run(subject, context)
-                if not isinstance(subject, Subject) or subject.stand_ins:
-                    raise WorkbenchError("its run method must return a model that can be saved.")
-            shutil.rmtree(scratch, ignore_errors=True)
+                restored = restore_stage(step, subject, context, key)
+                subject = restored or run_stage(step, subject, context, key)
         # A step's own figures win, such as the size of the file that it wrote.
         stats = subject.statistics() | recorder.report.stages[stage].stats
         emit(Statistics(stage=stage, stats=stats))
         if plan.texts:
-            from workbench.evaluation.comparison import Comparison
-
             comparison = comparison or Comparison(plan.texts, recipe.eval.window, recipe.seed, emit)
-            comparison.add(context.scored or subject)
+            comparison.add(context.scored or subject, key)
             if stage or not recipe.steps:  # The base waits, to be scored beside the first step.
                 comparison.score(range(stage + 1))
-        emit(StageDone(stage=stage, seconds=round(time.monotonic() - began, 2)))
+        seconds = round(time.monotonic() - began, 2)
+        emit(StageDone(stage=stage, seconds=seconds, cached=restored is not None))
 
     if comparison and recipe.eval.speed:
         comparison.time_generation()

@@ -1,278 +1,294 @@
-"""The main screen, and what each key does on it."""
+"""The main screen, and what each key does on it. The keys themselves are in `keys.py`."""
 
 import os
-from pathlib import Path
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, ClassVar
 
-from rich.console import RenderableType
-from textual import on, work
-from textual.app import App, ComposeResult
+from textual import on
+from textual import work as in_worker
+from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.containers import Container, Vertical
-from textual.widgets import Footer, OptionList, Static
+from textual.screen import Screen
+from textual.widgets import Footer, Input, OptionList, Static, TabbedContent, TabPane
 
-from workbench.display.table import progress_line
-from workbench.display.text import plain
+from workbench.cache import store
+from workbench.display.text import megabytes, plain, visible
 from workbench.errors import UsageError, WorkbenchError
 from workbench.registry import Registry
-from workbench.runs.folder import new_folder
 from workbench.runs.report import Report
-from workbench.tui import child
-from workbench.tui.dialogs import Choose, Prompt, confirmation
-from workbench.tui.draft import RECIPE_SUFFIXES, Draft
-from workbench.tui.panes import PluginList, Results, StepList, plugin_options
-from workbench.tui.step_form import StepForm
+from workbench.tui import child, keys, status
+from workbench.tui.compare import compare_runs
+from workbench.tui.dialogs import Reader, confirmation
+from workbench.tui.editor import Editor, has_curve
+from workbench.tui.helper import Helper
+from workbench.tui.log import Log
+from workbench.tui.panes import Pane, View
+from workbench.tui.recipe_list import Place, PluginList, RecipeList, plugin_options
+from workbench.tui.results import Results
+from workbench.tui.start import Start
+from workbench.tui.tables import Tables
+from workbench.tui.try_it import TryIt
+from workbench.tui.vocabulary import Tokens
+from workbench.tui.work import Work
 
-_POLL_SECONDS = 0.2
-_MODEL_HINT = "a model's folder, or a hub name such as HuggingFaceTB/SmolLM2-135M-Instruct."
+_POLL_SECONDS = 0.25
 
 
 class Workbench(App[None]):
     CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False
+    COMMAND_PALETTE_BINDING = "colon"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]  # noqa: RUF012
-    # Plain letters, since tmux and editors take control keys for themselves.
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "add", "add"),
-        Binding("d", "delete", "delete"),
-        Binding("J", "move(1)", "move", key_display="J/K"),
-        Binding("K", "move(-1)", show=False),
-        Binding("r", "run", "run"),
-        Binding("x", "stop", "stop"),
-        Binding("s", "save", "save"),
-        Binding("o", "open", "open"),
-        Binding("q", "quit", "quit"),
+        *keys.bindings(),
+        Binding("colon", "command_palette", "commands"),
     ]
 
-    draft: Draft
+    work: Work
 
     def __init__(
-        self, registry: Registry, draft: Draft | None, *, run_at_once: bool = False
+        self, registry: Registry, first: Work | None, *, run_at_once: bool = False
     ) -> None:
         super().__init__()
-        if os.environ.get("NO_COLOR"):  # Any later, and the screen is drawn black on black.
+        # Any later, and the screen is drawn black on black.
+        if os.environ.get("NO_COLOR") or self.console.color_system == "standard":
             self.theme = "ansi-dark"
-        self.registry, self._first, self._run_at_once = registry, draft, run_at_once
-        self.report = Report()
-        self.problem: str | None = None
-        self.job: child.Run | None = None
-        self._text_that_ran = ""
-        self.step_list, self.results = StepList(), Results()
-        self.heading, self.status = Static(id="heading"), Static(id="status")
+        self.animation_level = "none"
+        self.registry, self._first, self._run_at_once = registry, first, run_at_once
+        self._stage: int | None = None
+        """The stage to look at. None follows the run."""
+        self._stepwise = False
+        self._helper, self._status = Helper(), status.Status()
+        self.recipe_list, self.tabs = RecipeList(), TabbedContent()
 
     def compose(self) -> ComposeResult:
-        yield self.heading
+        panes = {
+            "results": ("Results", Results()),
+            "vocabulary": ("Vocabulary", Tokens(self._helper)),
+            "tables": ("Tables", Tables()),
+            "try": ("Try it", TryIt(self._helper)),
+            "log": ("Log", Log()),
+        }
+        yield Static(id="heading")
         with Container(id="panes"):
-            yield Vertical(self.step_list, PluginList(*plugin_options(self.registry)), id="side")
-            yield self.results
-        yield self.status
-        yield Footer()
+            yield Vertical(self.recipe_list, PluginList(*plugin_options(self.registry)), id="side")
+            with self.tabs:
+                for number, (name, (title, pane)) in enumerate(panes.items(), 1):
+                    yield TabPane(f"{number} {title}", pane, id=name)
+        yield Static(id="status")
+        yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
+        self._main = self.screen
+        self._main.query_one("ContentTabs").can_focus = False
         self._timer = self.set_interval(_POLL_SECONDS, self._poll, pause=True)
-        self._begin()
+        if self._first:
+            self._adopt(self._first)
+            if self._run_at_once and not self.work.running:
+                self.action_run()
+        else:
+            self.action_open()
 
-    @work
-    async def _begin(self) -> None:
-        draft = self._first or await self._ask_what_to_open()
-        if draft is None:
-            self.exit()
-            return
-        self._adopt(draft)
-        if self._run_at_once:
-            self.action_run()
+    async def on_unmount(self) -> None:
+        await self._helper.close()
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for command in (command for group in keys.COMMANDS.values() for command in group):
+            yield SystemCommand(
+                command.help, f"key: {command.key}", partial(self.run_action, command.action)
+            )
+
+    def on_command_palette_opened(self, _: CommandPalette.Opened) -> None:
+        self.screen.query_one(Input).cursor_blink = False
+
+    def tell(self, message: object, *, error: bool = False) -> None:
+        self.notify(visible(message), markup=False, severity="error" if error else "information")
+
+    # Showing
 
     @property
-    def running(self) -> bool:
-        return self.job is not None and self.job.running
+    def view(self) -> View:
+        report = self.work.report
+        latest = max((n for n, stage in enumerate(report.stages) if stage.stats), default=0)
+        stage = latest if self._stage is None else min(self._stage, latest)
+        return View(self.work, report, stage, self._stepwise)
 
     def _show(self) -> None:
-        draft = self.draft
-        current = self.job is not None and self._text_that_ran == draft.document.text()
-        name = f"{draft.document.path or 'new recipe'}{' (not saved)' * draft.unsaved}"
-        self.heading.update(
-            plain(Path(draft.model).name, "bold").append_text(plain(f"  {name}", "not bold"))
-        )
-        self.step_list.show(draft.model, draft.steps, self.report if current else None)
-        self.results.border_subtitle = "before the last edit" if self.job and not current else ""
-        self.results.show(self.report, self.problem or self.report.error)
-        self.status.update(self._status_line())
+        work, view = self.work, self.view
+        self._main.query_one("#heading", Static).update(status.heading(work))
+        self.recipe_list.show(work.draft, work.report if work.is_current else None)
+        notes = [
+            "before the last edit" * bool(work.run and not work.is_current),
+            "against the step before" * self._stepwise,
+            f"[ {view.name} ]" * (len(view.report.stages) > 1),
+        ]
+        self.tabs.border_subtitle = plain(", ".join(filter(None, notes)))
+        self._pane.show(view)
+        self._show_status()
 
-    def _status_line(self) -> RenderableType:
-        if self.job is None:
-            return plain(
-                "Press r to run the recipe." if self.draft.steps else "Press a to add a step."
-            )
-        if self.running:
-            return progress_line(self.report)
-        if self.report.saved:
-            return plain(f"Done. {self._saved()}", "bold green")
-        return plain(
-            "Stopped." if self.report.outcome == "cancelled" else "The run failed.", "bold"
-        )
-
-    def _saved(self) -> str:
-        beside = f", beside {', '.join(self.report.files)}" if self.report.files else ""
-        return f"The model is in {self.report.saved}{beside}"
-
-    # Opening and saving
-
-    async def _ask_what_to_open(self) -> Draft | None:
-        hint = f"A recipe's .yaml file, {_MODEL_HINT}"
-        return await self.push_screen_wait(
-            Prompt("Open", hint, "", lambda t: Draft.open(t, self.registry))
-        )
-
-    def _adopt(self, draft: Draft) -> None:
-        self.draft = draft
-        self.job, self.report, self.problem = None, Report(), None
-        self._check()
-        self._inspect()
-
-    def _check(self) -> None:
-        try:
-            self.draft.validate()
-            self.problem = None
-        except UsageError as error:
-            self.problem = str(error)
-        self._show()
-
-    @work(group="inspect", exclusive=True)
-    async def _inspect(self) -> None:
-        try:
-            self.report = await child.inspect(self.draft.source())
-        except WorkbenchError as error:
-            self.report = Report(error=str(error))
-        self._show()
-
-    async def _may_discard(self, action: str) -> bool:
-        question = confirmation("The recipe is not saved", f"{action} without saving")
-        return not self.draft.unsaved or bool(await self.push_screen_wait(question))
-
-    @work
-    async def action_open(self) -> None:
-        if self.running:
-            self.notify("Wait for the run, or stop it with x.")
-        elif await self._may_discard("Open another") and (draft := await self._ask_what_to_open()):
-            self._adopt(draft)
-
-    @work
-    async def action_save(self) -> None:
-        own = self.draft.document.path
-        prompt = Prompt(
-            "Save the recipe", "The file's path.", str(own or "recipe.yaml"), _recipe_path
-        )
-        if (path := await self.push_screen_wait(prompt)) is None:
+    @on(OptionList.OptionHighlighted, "RecipeList")
+    def _show_status(self) -> None:
+        if not hasattr(self, "work"):
             return
-        replace = confirmation(f"{path} exists", "Replace it")
-        if path != own and path.exists() and not await self.push_screen_wait(replace):
-            return
-        ran = self._text_that_ran == self.draft.document.text()
-        try:
-            self.draft.save(path)
-        except WorkbenchError as error:
-            self.problem = f"Not saved.\n{error}"
+        (kind, index), steps = self.recipe_list.place, self.work.draft.steps
+        hint = "Press r to run the recipe." if steps else "Press a to add a step."
+        if kind == "step" and has_curve(self.registry.steps.get(str(steps[index]["use"]))):
+            hint = "Press z to choose its size on a curve, or r to run the recipe."
+        elif kind in ("eval", "domain"):
+            hint = "Press n to add a domain: your own text to score."
+        self._main.query_one("#status", Static).update(self._status.line(self.work, hint))
+
+    @property
+    def _pane(self) -> Pane:
+        return self.tabs.get_pane(self.tabs.active or "results").query_one(Pane)
+
+    def on_tabbed_content_tab_activated(self) -> None:
+        if hasattr(self, "work"):
             self._show()
-            return
-        if ran:  # Saving elsewhere rewrites paths, but it is still the recipe that ran.
-            self._text_that_ran = self.draft.document.text()
-        self._check()
+
+    def action_tab(self, name: str) -> None:
+        self.set_focus(None)
+        self.tabs.active = name
+        self._pane.focus_content()
+
+    def action_recipe(self) -> None:
+        self.recipe_list.focus()
+
+    def action_stage(self, by: int) -> None:
+        self._stage = max(0, self.view.stage + by)
+        self._show()
+
+    def action_baseline(self) -> None:
+        self._stepwise = not self._stepwise
+        self._show()
+
+    def action_help(self) -> None:
+        self.push_screen(Reader("Keys", keys.help_text()))
+
+    # Opening and closing
+
+    @in_worker
+    async def action_open(self) -> None:
+        if opened := await self.push_screen_wait(Start(self.registry)):
+            self._adopt(opened)
+        elif not hasattr(self, "work"):
+            self.exit()
+
+    def _adopt(self, opened: Work) -> None:
+        self.work, self._stage, self._inspected = opened, None, ""
+        self._editor = Editor(self, opened.draft, self.registry)
+        self.recipe_list.focus()
+        self._timer.resume()
+        self._changed()
+
+    @in_worker(group="inspect", exclusive=True)
+    async def _inspect(self, inspected: Work) -> None:
+        try:
+            inspected.inspection = await child.inspect(inspected.draft.source())
+        except WorkbenchError as error:
+            inspected.inspection = Report(error=str(error))
+        self._show()
 
     async def action_quit(self) -> None:
-        self._quit()
-
-    @work
-    async def _quit(self) -> None:
-        if hasattr(self, "draft") and not await self._may_discard("Quit"):
-            return
-        goes_on = self.job and self.running and plain(f"The run goes on, into {self.job.folder}")
-        self.exit(message=goes_on or (plain(self._saved()) if self.report.saved else None))
+        left = status.ending(self.work) if hasattr(self, "work") else None
+        self.exit(message=plain(left) if left else None)
 
     # Editing
 
-    @work
-    async def action_add(self) -> None:
-        if name := await self.push_screen_wait(Choose("Add a step", plugin_options(self.registry))):
-            self._edit(name, None)
+    def _changed(self) -> None:
+        self.work.checked()
+        try:
+            self.work.remember()
+        except OSError as error:
+            self.tell(f"The draft cannot be kept for the next start: {error}", error=True)
+        if not self.work.run and self._inspected != self.work.draft.model:
+            self._inspected, self.work.inspection = self.work.draft.model, Report()
+            self._inspect(self.work)
+        self._show()
+
+    @in_worker
+    async def _edit(self, change: Callable[[], Awaitable[Place | None] | Place | None]) -> None:
+        try:
+            result = change()
+            place = await result if isinstance(result, Awaitable) else result
+        except WorkbenchError as error:
+            self.tell(error, error=True)
+            return
+        self._changed()
+        if place:
+            self.recipe_list.point_at(place)
+
+    def action_add(self) -> None:
+        self._edit(self._editor.add_step)
+
+    def action_add_domain(self) -> None:
+        self._edit(self._editor.edit_domain)
 
     @on(OptionList.OptionSelected, "PluginList")
     def _plugin_chosen(self, event: OptionList.OptionSelected) -> None:
-        self._edit(str(event.option_id), None)
+        self._edit(partial(self._editor.add_step, event.option_id))
 
-    @on(OptionList.OptionSelected, "StepList")
-    def _stage_chosen(self, event: OptionList.OptionSelected) -> None:
-        if index := event.option_index:
-            self._edit(str(self.draft.steps[index - 1]["use"]), index - 1)
-        else:
-            self._change_model()
+    @on(OptionList.OptionSelected, "RecipeList")
+    def _row_chosen(self) -> None:
+        self._edit(partial(self._editor.edit, self.recipe_list.place))
 
-    @work
-    async def _edit(self, name: str, index: int | None) -> None:
-        """With no index, the step is new, and goes last."""
-        if name not in self.registry.steps:
-            self.notify(plain(self.registry.no_such_step(name)).plain, markup=False)
-            return
-        entry = {} if index is None else self.draft.steps[index]
-        form = StepForm(self.registry.steps[name], entry, self.draft.document.base)
-        if (filled := await self.push_screen_wait(form)) is None:
-            return
-        if index is None:
-            index = len(self.draft.steps)
-            self.draft.add_step(name)
-        self.draft.set_step(index, *filled)
-        self._check()
-        self.step_list.focus().highlighted = index + 1
+    def action_size(self) -> None:
+        self._edit(partial(self._editor.choose_size, self.recipe_list.place))
 
-    @work
-    async def _change_model(self) -> None:
-        before = self.draft.model
-        await self.push_screen_wait(
-            Prompt("Model", f"Give {_MODEL_HINT}", before, self.draft.set_model)
-        )
-        self._check()
-        if self.draft.model != before and not self.running:
-            self._adopt(self.draft)
+    def action_toggle_step(self) -> None:
+        self._edit(partial(self._editor.toggle, self.recipe_list.place))
 
     def action_delete(self) -> None:
-        if stage := self.step_list.highlighted:
-            self.draft.delete_step(stage - 1)
-            self._check()
+        self._edit(partial(self._editor.delete, self.recipe_list.place))
 
     def action_move(self, by: int) -> None:
-        stage = self.step_list.highlighted
-        if stage and 1 <= stage + by <= len(self.draft.steps):
-            self.draft.move_step(stage - 1, stage - 1 + by)
-            self.step_list.highlighted = stage + by
-            self._check()
+        self._edit(partial(self._editor.move, self.recipe_list.place, by))
+
+    def action_undo(self) -> None:
+        self._edit(self.work.draft.undo)
+
+    def action_redo(self) -> None:
+        self._edit(self.work.draft.redo)
+
+    def action_external(self) -> None:
+        self._edit(self._editor.external)
+
+    def action_save(self) -> None:
+        self._edit(self._editor.save)
 
     # Running
 
     def action_run(self) -> None:
-        if self.running:
-            self.notify("It is running already. Press x to stop it.")
-            return
-        self._check()
-        self.results.scroll_home(animate=False)
-        if self.problem is None:
-            self.workers.cancel_group(self, "inspect")
-            self.job = child.Run(self.draft.validate(), new_folder(self.draft.document.path))
-            self.report, self._text_that_ran = self.job.report, self.draft.document.text()
-            self._timer.resume()
-            self._show()
+        try:
+            if self.work.running:
+                raise UsageError("It is running already. Press x to stop it.")
+            if self.work.checked().problem is None:
+                self.work.start()
+                self.workers.cancel_group(self, "inspect")
+                self._stage = None
+                self._timer.resume()
+        except WorkbenchError as error:
+            self.tell(error, error=True)
+        self.tabs.active = "results"
+        self._changed()
 
     def action_stop(self) -> None:
-        if self.job and self.running:
-            self.job.stop()
+        if self.work.run and self.work.running:
+            self.work.run.stop()
 
     def _poll(self) -> None:
-        if self.job and self.job.poll():
-            self.report = self.job.report
+        if self.work.run and self.work.running and self.work.run.poll():
             self._show()
-        if not self.running:
+        if not self.work.running:
             self._timer.pause()
 
+    def action_compare(self) -> None:
+        self._edit(partial(compare_runs, self, self.work.run))
 
-def _recipe_path(typed: str) -> Path:
-    if not typed:
-        raise UsageError("Give a file name.")
-    return Path(typed if typed.lower().endswith(RECIPE_SUFFIXES) else f"{typed}.yaml").expanduser()
+    @in_worker
+    async def action_clear_cache(self) -> None:
+        question = f"The cache holds {megabytes(store.used_bytes())} of steps and scores"
+        if await self.push_screen_wait(confirmation(question, "Clear it")):
+            store.clear()

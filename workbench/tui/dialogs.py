@@ -1,20 +1,28 @@
-"""Small dialogs: one line of text, or one of several choices."""
+"""Small dialogs: one line of input, one of several choices, or text to read."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
+from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Footer, Input, OptionList, Static
 from textual.widgets.option_list import Option
 
-from workbench.display.text import plain, visible
+from workbench.display.text import plain
 from workbench.errors import WorkbenchError
-from workbench.tui.panes import Choices
+from workbench.tui.inputs import Completer, PathLine
 
 Result = TypeVar("Result")
+
+
+class Choices(OptionList):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j", "cursor_down", show=False),
+        Binding("k", "cursor_up", show=False),
+    ]
 
 
 class Dialog(ModalScreen[Result | None], Generic[Result]):
@@ -30,7 +38,7 @@ class Dialog(ModalScreen[Result | None], Generic[Result]):
         with Vertical(classes="dialog") as box:
             box.border_title = plain(self._heading)
             yield from self.body()
-        yield Footer()
+        yield Footer(compact=True, show_command_palette=False)
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
@@ -40,14 +48,19 @@ class Prompt(Dialog[Result]):
     """It stays open, and shows why, until `accept` takes the text without an error."""
 
     def __init__(
-        self, heading: str, hint: str, value: str, accept: Callable[[str], Result]
+        self,
+        heading: str,
+        hint: str,
+        value: str,
+        accept: Callable[[str], Result],
+        completer: Completer,
     ) -> None:
         super().__init__(heading)
-        self._hint, self._value, self._accept = hint, value, accept
+        self._hint, self._input, self._accept = hint, PathLine(value, completer), accept
 
     def body(self) -> ComposeResult:
         yield Static(plain(self._hint), classes="help")
-        yield Input(visible(self._value), compact=True)
+        yield self._input
         yield Static(classes="error")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
@@ -70,6 +83,27 @@ class Choose(Dialog[str]):
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         event.stop()
         self.dismiss(event.option_id)
+
+
+class Reader(Dialog[None]):
+    """Text to scroll through."""
+
+    DEFAULT_CLASSES = "wide"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,enter", "dismiss(None)", "close"),
+        Binding("j", "scroll(1)", "scroll", key_display="↑↓"),
+        Binding("k", "scroll(-1)", show=False),
+    ]
+
+    def __init__(self, heading: str, text: Text) -> None:
+        super().__init__(heading)
+        self._text = text
+
+    def body(self) -> ComposeResult:
+        yield VerticalScroll(Static(self._text))
+
+    def action_scroll(self, by: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=by, animate=False)
 
 
 def confirmation(question: str, action: str) -> Choose:

@@ -16,10 +16,14 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 
 
+def script_label(scripts: frozenset[str]) -> str:
+    return "mixed" if len(scripts) > 1 else next(iter(scripts), "no script")
+
+
 def vocabulary_statistics(vocabulary: Vocabulary) -> Json:
     by_script: Counter[str] = Counter()
     for scripts, count in Counter(vocabulary.scripts).items():
-        by_script["mixed" if len(scripts) > 1 else next(iter(scripts), "no script")] += count
+        by_script[script_label(scripts)] += count
     lengths = np.fromiter(map(len, vocabulary.token_bytes), np.int64)
     by_length = np.bincount(np.minimum(lengths, LONGEST_LISTED)).tolist()
     return {

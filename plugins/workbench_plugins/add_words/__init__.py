@@ -37,7 +37,11 @@ class AddWords(Step):
     words: Annotated[
         list[str] | TextFile | None,
         PlainValidator(_list_or_file, json_schema_input_type=list[str] | None),
-    ] = Field(default=None, description="The words, or a file with a word a line.")
+    ] = Field(
+        default=None,
+        description="The words, or a file with a word a line.",
+        json_schema_extra={"format": "path"},
+    )
     count: int | None = Field(
         default=None, gt=0, description="How many words to try. By default all of words, or 200."
     )

@@ -37,6 +37,7 @@ def add_words(step: AddWords, subject: Subject, context: Context) -> Subject:
         context.note(f"No word was added, so the model is unchanged.{hint}")
         return subject
 
+    context.explain(list(merges.pieces), [_purpose(p, merges) for p in merges.pieces])
     same = [[id_] for id_ in range(len(old))]
     result = subject.replace_vocabulary(merges.vocabulary(), [*same, *merges.pieces.values()])
     if step.untie:
@@ -67,6 +68,12 @@ def _gate(step: AddWords, subject: Subject, words: list[Word], context: Context)
         if layer is None:
             word.rejected = "not in the inner lexicon"
             word.decoded = _spelling(subject.vocabulary, said, "").strip(" ")
+
+
+def _purpose(piece: str, merges: Merges) -> str:
+    word = merges.made_for[piece]
+    whole = merges.pieces[piece] == word.pieces
+    return "an added word" if whole else f"a step on the way to {word.text}"
 
 
 def _verdict(word: Word, old: Vocabulary) -> dict[str, Any]:

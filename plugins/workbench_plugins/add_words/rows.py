@@ -70,7 +70,7 @@ def _as_in_the_paper(
 ) -> tuple[Tensor, Tensor]:
     checking = min(int(_CALIBRATION_SHARE * tokens), 20_000)
     inputs, outputs = refine_matrices(training, inputs, outputs, tokens - checking)
-    fitted = cached_outputs(training, inputs, checking)
+    fitted = cached_outputs(training, "states", inputs, checking)
     if step.calibrate:
         outputs = fitted.calibrated(outputs)
     excess = float(fitted.predicted_shares(outputs).sum() - fitted.frequencies.sum())

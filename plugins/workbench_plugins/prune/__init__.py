@@ -58,6 +58,12 @@ class Prune(Step):
             raise ValueError("min_count needs a corpus to count in.")
         return self
 
+    def rank_tokens(self, subject: "workbench.Subject", context: Context) -> tuple[list[int], int]:
+        from workbench_plugins.prune.selection import Ranking
+
+        ranking = Ranking(self, subject, context, fill=True)
+        return list(ranking.reasons), ranking.least
+
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.prune.selection import choose_tokens
 

@@ -17,55 +17,66 @@ _LEAST_SCRIPT_SHARE = 0.005
 
 
 class Ranking:
-    """Token ids in the order of their claim to stay, ancestors first."""
+    """Token ids in the order of their claim to stay, ancestors first, each with that claim."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.ids: dict[int, None] = {}
+    def __init__(self, step: Prune, subject: Subject, context: Context, *, fill: bool) -> None:
+        """With `fill`, tokens without a claim follow, for the room that a size leaves."""
+        vocabulary = subject.vocabulary
+        self.counts = np.zeros(len(vocabulary), np.int64)
+        if step.corpus:
+            self.counts = count_tokens(vocabulary, context.read(step.corpus))
+        context.progress("choosing tokens")
+        self.reasons: dict[int, str] = {}
         self._left, self._right = vocabulary.parents.T.tolist()
 
-    def add(self, ids: Iterable[int]) -> None:
+        self._add(sorted(subject.needed_tokens()), "a byte or special token, or in the template")
+        self._add(sorted(_asked_for(vocabulary, step.keep)), "named in keep")
+        if step.rule == "merge-inputs":
+            self._add(np.unique(vocabulary.merges[:, :2]).tolist(), "an input of a merge")
+        self.least = len(self.reasons)
+
+        by_rank = _by_merge_rank(vocabulary)
+        seen = by_rank[self.counts[by_rank] >= step.min_count]
+        self._add(seen[np.argsort(-self.counts[seen], kind="stable")].tolist(), "in the corpus")
+        if step.scripts or (fill and step.corpus):
+            scripts = set(step.scripts) or _main_scripts(vocabulary, self.counts)
+            fitting = (id_ for id_ in by_rank.tolist() if vocabulary.scripts[id_] <= scripts)
+            self._add(fitting, "in scripts" if step.scripts else "unseen, in the corpus's script")
+        if fill and not step.scripts:
+            self._add(by_rank.tolist(), "ranked by its merge")
+
+    def _add(self, ids: Iterable[int], reason: str) -> None:
         for id_ in ids:
-            if id_ not in self.ids:
+            if id_ not in self.reasons:
                 if self._left[id_] >= 0:
-                    self.add((self._left[id_], self._right[id_]))
-                self.ids[id_] = None
+                    self._add((self._left[id_], self._right[id_]), "builds a token that is kept")
+                self.reasons[id_] = reason
 
 
 def choose_tokens(step: Prune, subject: Subject, context: Context) -> list[int]:
-    vocabulary = subject.vocabulary
-    counts = np.zeros(len(vocabulary), np.int64)
-    if step.corpus:
-        counts = count_tokens(vocabulary, context.read(step.corpus))
-        context.record(corpus_tokens=int(counts.sum()), seen_tokens=int((counts > 0).sum()))
-
-    context.progress("choosing tokens")
-    ranking = Ranking(vocabulary)
-    ranking.add(sorted(subject.needed_tokens() | _asked_for(vocabulary, step.keep)))
-    if step.rule == "merge-inputs":
-        ranking.add(np.unique(vocabulary.merges[:, :2]).tolist())
-    if step.size and step.size < len(ranking.ids):
+    ranking = Ranking(step, subject, context, fill=bool(step.size))
+    if step.size and step.size < ranking.least:
         raise WorkbenchError(
-            f"size is {step.size:,}, but {len(ranking.ids):,} tokens must stay: the bytes, the "
+            f"size is {step.size:,}, but {ranking.least:,} tokens must stay: the bytes, the "
             "special tokens, those of the chat template and of keep"
             + (", and every merge input. Try rule: closure." if step.rule != "closure" else ".")
         )
-
-    by_rank = _by_merge_rank(vocabulary)
-    seen = by_rank[counts[by_rank] >= step.min_count]
-    ranking.add(seen[np.argsort(-counts[seen], kind="stable")].tolist())
-    if step.scripts or step.size:
-        scripts = set(step.scripts) or _main_scripts(vocabulary, counts)
-        if step.scripts or step.corpus:
-            ranking.add(id_ for id_ in by_rank.tolist() if vocabulary.scripts[id_] <= scripts)
-        if not step.scripts:
-            ranking.add(by_rank.tolist())
-
-    kept = sorted(list(ranking.ids)[: step.size])
+    ranked, pieces, counts = list(ranking.reasons), subject.vocabulary.pieces, ranking.counts
+    kept = sorted(ranked[: step.size])
     if step.size and len(kept) < step.size:
         context.note(f"Only {len(kept):,} tokens qualify, fewer than the size of {step.size:,}.")
-    context.record(dropped_tokens=len(vocabulary) - len(kept))
+    if step.corpus:
+        context.record(corpus_tokens=int(counts.sum()), seen_tokens=int((counts > 0).sum()))
+    context.record(dropped_tokens=len(pieces) - len(kept))
     if step.corpus:
         context.record(corpus_coverage=float(counts[kept].sum() / max(counts.sum(), 1)))
+
+    reasons = ranking.reasons | dict.fromkeys(ranked[len(kept) :], "ranked below the size")
+    for id_ in np.flatnonzero(counts >= step.min_count).tolist():
+        if reasons[id_].startswith("builds"):
+            reasons[id_] = "in the corpus"
+    why = [reasons.get(id_, "not needed by corpus, scripts or keep") for id_ in range(len(pieces))]
+    context.explain(pieces, why, counts.tolist() if step.corpus else None)
     return kept
 
 

@@ -1,6 +1,6 @@
 """Input rows. The first two ways to train them need only one token of compute for each row.
 
-Rates are in units of the embedding's root mean square.
+Rates are in units of the rows' own root mean square.
 """
 
 from collections.abc import Callable
@@ -23,8 +23,8 @@ _PASSAGES, _PASSAGE_TOKENS = 2, 64
 _MOST_FOLLOWERS = 512
 _FOLLOWERS_FOR_TRUST = 10
 _SOFT_SHARE = 0.7
-_MATCH_WEIGHT, _ANCHOR_WEIGHT = 10.0, 0.5
-_BETAS = (0.6, 0.97)
+_MATCH_WEIGHT, _ANCHOR_WEIGHT = 10.0, 2.0
+_BETAS = (0.7, 0.98)
 
 Rows = Callable[[Ids], tuple[Tensor, Tensor]]
 """For sorted rows, their token ids and present values."""
@@ -38,7 +38,7 @@ def state_distance(states: Tensor, targets: Tensor) -> Tensor:
 
 def middle_layer(decoder: Decoder) -> int:
     """About where a model has put a word together from its pieces."""
-    return max(1, round(decoder.depth / 3)) if decoder.depth > 1 else FINAL
+    return max(1, round(0.4 * decoder.depth)) if decoder.depth > 1 else FINAL
 
 
 @dataclass
@@ -51,10 +51,25 @@ class Inputs:
     tie: tuple[Outputs, Tensor] | None = None
     """In a tied model, the output rows that the input rows must also act as."""
 
+    @torch.no_grad()
+    def early_states(self) -> Tensor:
+        """The old pieces' early state, as an input row would have to be to put it there.
+
+        An untied row can be that large. It then reaches later layers directly, and trains better.
+        """
+        teacher, prefix = self.teacher, self._prefixes[0][1]
+        pair = [[teacher.subject.rows // 2], [teacher.subject.rows // 3]]
+        entered, rows = (
+            teacher.last_states(prefix, pair, [0])[0],
+            teacher.embedding[torch.tensor(pair)],
+        )
+        scale = float(entered.diff(dim=0).norm() / rows.float().diff(dim=0).norm())
+        return teacher.last_states(prefix, self._pieces, [round(teacher.depth / 8)])[0] / scale
+
     def match_states(self, name: str, start: Tensor, tokens: int) -> Tensor:
         """Each row learns to give the middle state of its old pieces."""
         size = min(_MATCHED_ROWS, len(start))
-        prefixes, targets = self._targets
+        prefixes, targets = [own for own, _ in self._prefixes], self._targets
 
         def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
             which, chosen = int(random.integers(len(prefixes))), self._draw(random, size, 0.5)
@@ -66,7 +81,7 @@ class Inputs:
     def predict_followers(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
         """Each row learns to predict all that follows its token anywhere in the corpus."""
         size, log_probabilities = min(_CONTINUED_ROWS, len(start)), self._head(outputs)
-        anchors = self._targets[1].mean(0)
+        anchors = self._targets.mean(0)
 
         def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
             prefix = [self.decoder.subject.start_id, *self.text.lead_in(random, _LEAD_IN)]
@@ -76,7 +91,7 @@ class Inputs:
             return surprise + _ANCHOR_WEIGHT * state_distance(middle, anchors[chosen]), chosen
 
         steps = tokens // (size + _LEAD_IN)
-        return self.fit("predicting followers", start, loss, steps, rate=0.25, shared_rate=0.04)
+        return self.fit("predicting followers", start, loss, steps, rate=0.25, shared_rate=0.025)
 
     def read_passages(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
         """Next-token training, in which the tokens further on have their say too."""
@@ -99,7 +114,7 @@ class Inputs:
             return total / max(new.sum(), 1), chosen
 
         steps = tokens // (_PASSAGES * length) if text.counts.any() else 0
-        return self.fit("reading passages", start, loss, steps, rate=0.05, shared_rate=0.05)
+        return self.fit("reading passages", start, loss, steps, rate=0.06, shared_rate=0.035)
 
     def fit(
         self,
@@ -130,7 +145,7 @@ class Inputs:
                 value = value + 0.5 * ((gap @ self.tie[0].covariance) * gap).sum(1).mean()
             return value
 
-        unit = float(self.decoder.embedding[:: 1 + self.decoder.subject.rows // 1000].float().std())
+        unit = float(start.square().mean(1).median().sqrt())
         optimizers = [
             torch.optim.SparseAdam([own], rate * unit, _BETAS),
             torch.optim.Adam([shared], shared_rate * unit, _BETAS),
@@ -150,22 +165,33 @@ class Inputs:
         return self.decoder.states(prefix, alone, layers, inputs=inputs)
 
     @cached_property
-    def _targets(self) -> tuple[list[list[int]], Tensor]:
-        """A few prefixes, and the teacher's state for every row after each."""
-        own, old = self.text.vocabulary, self.teacher.subject.vocabulary
-        pieces = old.encode_bytes([own.token_bytes[id_] for id_ in self.text.ids.tolist()])
-        pieces = [ids or [self.teacher.subject.start_id] for ids in pieces]
-        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(pieces) + 1)
-        prefixes = [self.text.lead_in(random, _LEAD_IN) for _ in range(count)]
-        texts = [b"".join(own.token_bytes[id_] for id_ in prefix) for prefix in prefixes]
+    def _pieces(self) -> list[list[int]]:
+        data = [self.text.vocabulary.token_bytes[id_] for id_ in self.text.ids.tolist()]
+        encoded = self.teacher.subject.vocabulary.encode_bytes(data)
+        return [ids or [self.teacher.subject.start_id] for ids in encoded]
+
+    @cached_property
+    def _prefixes(self) -> list[tuple[list[int], list[int]]]:
+        """A few bits of text, in the new tokens and in the teacher's."""
+        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(self._pieces) + 1)
+        new = [self.text.lead_in(random, _LEAD_IN) for _ in range(count)]
+        data = [b"".join(self.text.vocabulary.token_bytes[id_] for id_ in ids) for ids in new]
+        old = self.teacher.subject.vocabulary.encode_bytes(data)
+        starts = self.decoder.subject.start_id, self.teacher.subject.start_id
+        return [
+            ([starts[0], *a], [starts[1], *b[-2 * _LEAD_IN :]])
+            for a, b in zip(new, old, strict=True)
+        ]
+
+    @cached_property
+    def _targets(self) -> Tensor:
+        """The teacher's middle state for every row, after each prefix."""
         self.trainer.context.progress("reading the old pieces")
-        layer, start = [middle_layer(self.teacher)], self.teacher.subject.start_id
+        layer = [middle_layer(self.teacher)]
         with torch.no_grad():
-            targets = [
-                self.teacher.last_states([start, *ids[-2 * _LEAD_IN :]], pieces, layer)[0]
-                for ids in old.encode_bytes(texts)
-            ]
-        return [[self.decoder.subject.start_id, *p] for p in prefixes], torch.stack(targets)
+            return torch.cat(
+                [self.teacher.last_states(p, self._pieces, layer) for _, p in self._prefixes]
+            )
 
     def _head(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:
         head, ids = self.decoder.head, torch.from_numpy(self.text.ids).to(outputs.device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from workbench import Decoder
+from workbench import Context, Decoder
 from workbench_plugins.training.loop import Random, Trainer
 from workbench_plugins.training.text import UNSCORED, TrainingText
 
@@ -28,14 +28,19 @@ _HARD_SHARE = 0.05
 
 @torch.no_grad()
 def read_states(
-    decoder: Decoder, text: TrainingText, inputs: Tensor, tokens: int, trainer: Trainer
+    decoder: Decoder,
+    text: TrainingText,
+    inputs: Tensor,
+    tokens: int,
+    random: Random,
+    context: Context,
 ) -> list[Tensor]:
     """The states, the positions that they predict, and the log-sum of the old tokens' logits."""
     length = min(_PASSAGE_TOKENS, (decoder.subject.context_length or _PASSAGE_TOKENS) - 1)
-    random, ids = trainer.random("states"), torch.from_numpy(text.ids).to(decoder.device)
+    ids = torch.from_numpy(text.ids).to(decoder.device)
     parts, done, tokens = [], 0, max(min(tokens, MOST_STATES, 2 * text.size), 1)
     while done < tokens:
-        trainer.context.progress("reading states, in tokens", done, tokens)
+        context.progress("reading states, in tokens", done, tokens)
         passages = text.passages(random, min(_PASSAGES_AT_ONCE, tokens // length + 1), length)
         sequences = [text.tokens[passage].tolist() for passage in passages]
         (states,) = decoder.states([decoder.subject.start_id], sequences, inputs=(ids, inputs))
@@ -89,6 +94,10 @@ class Outputs:
         ridge = 1e-3 * moments.diagonal().median() * torch.eye(len(moments))
         return torch.linalg.solve(moments + ridge, self.mean.double().cpu()).to(self.states)  # type: ignore[no-any-return]
 
+    def joined(self, other: "Outputs") -> "Outputs":
+        columns = ((one.states, one.places, one.old_mass) for one in (self, other))
+        return Outputs(self.decoder, self.text, *map(torch.cat, zip(*columns, strict=True)))
+
     def predicted_shares(self, rows: Tensor) -> Tensor:
         """Each new token's mean probability."""
         shares = torch.zeros_like(self.frequencies)
@@ -108,7 +117,7 @@ class Outputs:
                 break
         return rows
 
-    def fitted(self, start: Tensor, trainer: Trainer) -> Tensor:
+    def fitted(self, name: str, start: Tensor, trainer: Trainer) -> Tensor:
         """Logistic regression on soft labels, from calibrated rows."""
         start = self.calibrated(start)
         order = self.frequencies.argsort(descending=True, stable=True)
@@ -137,7 +146,7 @@ class Outputs:
             {"params": [offsets], "lr": _OFFSET_RATE},
         ]
         steps = min(_STEPS, 20 * len(self._chunks))
-        trainer.fit("fitting output rows", [torch.optim.Adam(groups)], loss, steps)
+        trainer.fit(name, [torch.optim.Adam(groups)], loss, steps)
         return start.index_copy(0, chosen, rows().detach())
 
     def _labels(self, rows: Tensor) -> list[Tensor]:

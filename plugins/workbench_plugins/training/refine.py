@@ -1,5 +1,7 @@
 """The stages of a refinement, and their shares of its tokens."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -7,37 +9,47 @@ from workbench import WorkbenchError
 from workbench_plugins.training.inputs import Inputs
 from workbench_plugins.training.outputs import MOST_STATES, Outputs, read_states
 
-_MATCHING, _STATES, _FOLLOWERS = 0.13, 0.58, 0.19
-# Beyond these, only passages have more to teach.
-_MOST_MATCHING, _MOST_FOLLOWERS = 200, 200
+_MATCHING, _STATES, _FOLLOWERS = 0.125, 0.58, 0.13
+_MOST_VISITS_A_ROW = 200
+"""Beyond this, only passages have more to teach."""
+_EARLY_STATES = 0.2
 _INPUT_CLAIM = 0.5
 
 
 def refine(training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int) -> tuple[Tensor, Tensor]:
     """Better input and output rows. In a tied model, they are the same."""
-    matching = min(int(_MATCHING * tokens), _MOST_MATCHING * (len(inputs) + 8))
-    following = min(int(_FOLLOWERS * tokens), _MOST_FOLLOWERS * (len(inputs) + 8))
+    most = _MOST_VISITS_A_ROW * (len(inputs) + 8)
+    matching, following = (min(int(share * tokens), most) for share in (_MATCHING, _FOLLOWERS))
     reading = min(int(_STATES * tokens), MOST_STATES)
-    tied = training.decoder.subject.tied
-
-    inputs = training.match_states("matching states", inputs, matching // (1 + tied))
-    fitted = cached_outputs(training, inputs, reading)
-    outputs = fitted.fitted(outputs, training.trainer)
-    if tied:
-        training.tie = (fitted, outputs)
-        both = _serving_both(inputs, outputs, fitted)
-        inputs = training.match_states("tying the rows", both, matching // 2)
-    inputs = training.predict_followers(inputs, outputs, following)
     rest = tokens - matching - following - reading
-    inputs = training.read_passages(inputs, outputs, rest)
-    if tied:
-        inputs = outputs = fitted.calibrated(inputs)
-    return inputs, outputs
+
+    if training.decoder.subject.tied:
+        inputs = training.match_states("matching states", inputs, matching // 2)
+        fitted = cached_outputs(training, "states", inputs, reading)
+        outputs = fitted.fitted("fitting output rows", outputs, training.trainer)
+        training.tie = (fitted, outputs)
+        inputs = _serving_both(inputs, outputs, fitted)
+        inputs = training.match_states("tying the rows", inputs, matching // 2)
+        inputs = training.predict_followers(inputs, outputs, following)
+        both = fitted.calibrated(training.read_passages(inputs, outputs, rest))
+        return both, both
+
+    inputs = training.match_states("matching states", inputs + training.early_states(), matching)
+    # Most states are read last, when they are those that the finished model will have.
+    early = cached_outputs(training, "early states", inputs, int(_EARLY_STATES * reading))
+    rough = early.fitted("roughing out output rows", outputs, training.trainer)
+    inputs = training.predict_followers(inputs, rough, following)
+    inputs = training.read_passages(inputs, rough, rest)
+    late = cached_outputs(training, "states", inputs, int((1 - _EARLY_STATES) * reading))
+    return inputs, late.joined(early).fitted("fitting output rows", outputs, training.trainer)
 
 
-def cached_outputs(training: Inputs, inputs: Tensor, tokens: int) -> Outputs:
+def cached_outputs(training: Inputs, name: str, inputs: Tensor, tokens: int) -> Outputs:
     decoder, text, trainer = training.decoder, training.text, training.trainer
-    states = trainer.once("states", lambda: read_states(decoder, text, inputs, tokens, trainer))
+    read = partial(
+        read_states, decoder, text, inputs, tokens, trainer.random(name), trainer.context
+    )
+    states = trainer.once(name, read)
     if len(states[0]) < 2:
         raise WorkbenchError("The corpus has too little running text to train on.")
     return Outputs(decoder, text, *states)

@@ -26,9 +26,9 @@ def fvt(step: FvtInit, subject: Subject, context: Context) -> Subject:
     )
     if step.bytes == "mean":
         specials |= {id_: [] for id_ in raw_bytes}
-    return subject.replace_vocabulary(
-        target, [specials.get(i, ids) for i, ids in enumerate(sources)]
-    )
+    sources = [specials.get(i, ids) for i, ids in enumerate(sources)]
+    _explain(context, target, sources, "the mean of all rows")
+    return subject.replace_vocabulary(target, sources)
 
 
 def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
@@ -41,6 +41,7 @@ def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
         for id_, data in enumerate(target.token_bytes)
     ]
     context.record(random_rows=sources.count([]))
+    _explain(context, target, sources, "random")
     generator = np.random.default_rng([context.seed, context.stage])
 
     def draw(table: Table, count: int) -> Table:
@@ -53,6 +54,12 @@ def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
         return rows
 
     return subject.replace_vocabulary(target, sources, fill=draw)
+
+
+def _explain(context: Context, target: Vocabulary, sources: list[list[int]], fill: str) -> None:
+    rows = (fill, "copied", "the mean of its old pieces")
+    reasons = [f"in the new tokenizer; its row is {row}" for row in rows]
+    context.explain(target.pieces, [reasons[min(len(ids), 2)] for ids in sources])
 
 
 def _special_sources(

@@ -1,15 +1,18 @@
-"""A form for any step, generated from its fields."""
+"""A form for a step or any other section of a recipe, generated from its fields."""
 
 import csv
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
+from textual.timer import Timer
 from textual.widgets import Button, Input, Label, Select, Static
 
 from workbench.display.text import plain, visible
@@ -17,14 +20,17 @@ from workbench.errors import UsageError
 from workbench.options import Option, options_of
 from workbench.recipe.document import from_yaml
 from workbench.recipe.problems import explain
-from workbench.step import Step
 from workbench.tui.dialogs import Dialog
+from workbench.tui.inputs import Completer, Line, PathLine
+from workbench.tui.offers import cached_models
+
+_TYPING_PAUSE_SECONDS = 0.15
 
 
 class Field(Static):
     """One option: its name, its input, and below them its help or its error."""
 
-    def __init__(self, option: Option, value: Any) -> None:
+    def __init__(self, option: Option, value: Any, base: Path) -> None:
         super().__init__(name=option.name)
         self.option, self._given = option, value
         self._help = option.description + " Separate several with commas." * (option.type == "list")
@@ -42,7 +48,11 @@ class Field(Static):
             )
         else:
             placeholder = "required" if option.required else _as_text(option.default)
-            self._input = Input(_as_text(value), placeholder=placeholder, compact=True)
+            self._input = (
+                PathLine(_as_text(value), Completer(base, cached_models()), placeholder=placeholder)
+                if option.is_path
+                else Line(_as_text(value), placeholder=placeholder)
+            )
 
     def compose(self) -> ComposeResult:
         with Horizontal():
@@ -60,7 +70,8 @@ class Field(Static):
         if self._input.value == _as_text(self._given):
             return self._given
         if not text or self.option.type == "string":
-            return text or None
+            lines = "\n" in f"{self._given}{self.option.default}"  # Those were shown as escapes.
+            return (text.replace("\\n", "\n") if lines else text) or None
         if self.option.type == "list":
             return _as_list(text)
         try:
@@ -68,9 +79,13 @@ class Field(Static):
         except UsageError:
             return text
 
-    def show_error(self, message: str | None) -> None:
-        line = self.query_one(".help", Static)
-        line.update(plain(f"✗ {message}" if message else self._help))
+    def show_error(self, message: str | None, final: bool) -> None:
+        """A path that is only half typed shows how it could go on instead."""
+        line, hint = self.query_one(".help", Static), self._help
+        if isinstance(own := self._input, PathLine) and own.has_focus and not final:
+            hint = own.choices() or hint
+            message = None if own.completer.candidates(own.value) else message
+        line.update(plain(f"✗ {message}" if message else hint))
         line.set_class(bool(message), "error")
 
     def focus_input(self) -> None:
@@ -80,7 +95,7 @@ class Field(Static):
 def _as_text(value: Any) -> str:
     """What an input shows. An input obeys control characters, so they appear as escapes."""
     if value is None or isinstance(value, str):
-        return visible(value or "").replace("\n", " ")
+        return visible(value or "").replace("\n", "\\n")
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         line = ", ".join(value)
         if line.isprintable() and _as_list(line) == value:
@@ -96,11 +111,8 @@ def _as_list(text: str) -> list[Any]:
     return [item for item in next(csv.reader([text.strip()], skipinitialspace=True), []) if item]
 
 
-_NOTE = Option("note", "string", "Why this step is here. It goes into the report.", False, None, [])
-
-
-class StepForm(Dialog[tuple[dict[str, Any], str]]):
-    """Gives the options that differ from the defaults, and the note."""
+class Form(Dialog[tuple[dict[str, Any], str]]):
+    """Gives the options that differ from the defaults, and the text of the `extra` field."""
 
     AUTO_FOCUS = "Input, Select"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -108,34 +120,64 @@ class StepForm(Dialog[tuple[dict[str, Any], str]]):
         Binding("enter", "accept", "done"),
     ]
 
-    def __init__(self, step: type[Step], entry: dict[str, Any], base: Path) -> None:
-        super().__init__(f"{step.name}: {step.summary()}")
-        self._step, self._base = step, base
-        given = entry.get("with") or {}
-        self._fields = [Field(option, given.get(option.name)) for option in options_of(step)]
-        self._note = Field(_NOTE, entry.get("note"))
+    def __init__(
+        self,
+        heading: str,
+        model: type[BaseModel],
+        given: dict[str, Any],
+        base: Path,
+        extra: dict[str, str] | None = None,
+        extra_value: str | None = None,
+        without: str = "",
+    ) -> None:
+        super().__init__(heading)
+        self._model, self._base = model, base
+        options = [option for option in options_of(model) if option.name != without]
+        self._fields = [Field(option, given.get(option.name), base) for option in options]
+        self._extra = [
+            Field(Option(name, "string", meaning, False, None, []), extra_value, base)
+            for name, meaning in (extra or {}).items()
+        ]
+        self._pending: Timer | None = None
 
     def body(self) -> ComposeResult:
-        yield VerticalScroll(*self._fields, self._note, can_focus=False)
+        yield VerticalScroll(*self._fields, *self._extra, can_focus=False)
         yield Static(id="form-error", classes="error")
         yield Button("Done (enter)", variant="primary", compact=True)
 
-    def on_input_submitted(self) -> None:
-        self.action_accept()
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        for field in event.widget.ancestors:
+            if isinstance(field, Field):
+                field.scroll_visible(animate=False)
 
-    def on_button_pressed(self) -> None:
-        self.action_accept()
+    @on(Input.Changed)
+    @on(Select.Changed)
+    def _check_soon(self) -> None:
+        if self._pending:
+            self._pending.stop()
+        self._pending = self.set_timer(_TYPING_PAUSE_SECONDS, partial(self._check, final=False))
 
+    @on(Input.Submitted)
+    @on(Button.Pressed)
     def action_accept(self) -> None:
+        if self._pending:
+            self._pending.stop()
+        if (options := self._check(final=True)) is not None:
+            self.dismiss((options, "".join(str(field.value or "") for field in self._extra)))
+
+    def _check(self, *, final: bool) -> dict[str, Any] | None:
+        """While typing, what is still empty is no error."""
         options = {f.option.name: f.value for f in self._fields if f.value is not None}
+        errors = {}
         try:
-            self._step.model_validate(options, context={"base": self._base})
+            self._model.model_validate(options, context={"base": self._base})
         except ValidationError as error:
             errors = {next(iter(e["loc"]), None): explain(e) for e in error.errors()}
-            for field in reversed(self._fields):
-                field.show_error(errors.get(field.option.name))
-                if field.option.name in errors:
-                    field.focus_input()
-            self.query_one("#form-error", Static).update(plain(errors.get(None, "")))
-        else:
-            self.dismiss((options, self._note.value or ""))
+        for field in reversed(self._fields):
+            name = field.option.name
+            field.show_error(errors.get(name) if final or name in options else None, final)
+            if final and name in errors:
+                field.focus_input()
+        whole = errors.get(None, "") if final or options else ""
+        self.query_one("#form-error", Static).update(plain(whole))
+        return None if errors else options

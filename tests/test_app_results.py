@@ -1,0 +1,146 @@
+"""The app's flows after a run, on tokens and text that tend to break terminals."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from tokenizers import Tokenizer
+
+import tiny
+import truth
+from driving import SIZES, enter_text, opened, press, screen, submit, until
+from workbench.display.text import visible
+from workbench.recipe.document import RecipeDocument
+from workbench.registry import Registry
+from workbench.runs import runner
+
+pytestmark = pytest.mark.parametrize("size", SIZES)
+
+ODD = "a [/INST] \x1b[31m العربية 中文 😀"
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory, tokenizers):
+    """A folder with two finished runs, and their cache."""
+    place = tmp_path_factory.mktemp("place")
+    shutil.copytree(tokenizers["bytes"], place / "tokenizer")
+    tokenizer = Tokenizer.from_file(str(place / "tokenizer/tokenizer.json"))
+    tokenizer.add_tokens(["[/INST]"])
+    tokenizer.save(str(place / "tokenizer/tokenizer.json"))
+    model = tiny.model(place / "model", place / "tokenizer")
+    documents = [ODD, *tiny.texts(tiny.SAMPLE)[0].split("\n\n")[:2]]
+    (place / "odd.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in documents))
+    words = {"words": ["العربية", "中文", "[b]"], "gate": False, "init": "mean", "refine_tokens": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKBENCH_CACHE", str(place / "cache"))
+        for name, tokens in (("first", 700), ("second", 900)):
+            prune = {"corpus": str(tiny.CORPUS), "size": tokens}
+            steps = [{"use": "prune", "with": prune}, {"use": "add-words", "with": words}]
+            evaluate = {"domains": {"[/odd]": str(place / "odd.jsonl")}}
+            document = RecipeDocument({"model": str(model), "steps": steps, "eval": evaluate})
+            plan = runner.prepare(
+                document.validate(Registry.installed()), evaluate=True, listener=id
+            )
+            runner.execute(plan, place / "runs" / name, force=False, listener=id)
+    return place
+
+
+@pytest.fixture
+def app(place, registry, monkeypatch):
+    monkeypatch.chdir(place)
+    monkeypatch.setenv("WORKBENCH_CACHE", str(place / "cache"))
+    return opened("runs/first", registry)
+
+
+async def test_results_and_the_worst_hit_documents(app, size):
+    figures = app.work.report.stages[2].domains["[/odd]"]
+    async with app.run_test(size=size) as pilot:
+        await until(pilot, "add-words against base")
+        assert f"{figures['delta']:+.3f}" in screen(app)
+        await press(pilot, "b")
+        assert "add-words against prune" in screen(app)
+        assert f"{figures['step_delta']:+z.3f}" in screen(app)
+        await press(pilot, "left_square_bracket", "1", "j", "j", "j", "enter")
+        assert "[/odd]: prune against base" in screen(app)
+        shown = screen(app)
+        await press(pilot, "end")
+        shown += screen(app)
+        assert r"a [/INST] \x1b[31m العربية 中文" in shown
+
+
+async def test_browsing_the_vocabulary(app, size, place):
+    base, last = (
+        truth.tokenizer_file(place / f).get_vocab() for f in ("model", "runs/first/model")
+    )
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "2")
+        await until(pilot, f"{len(base | last):,} tokens")
+        await press(pilot, "f", "f")
+        await until(pilot, f"{len(base.keys() - last.keys()):,} dropped tokens")
+        await press(pilot, "G")
+        final = max(base.keys() - last.keys(), key=base.get)
+        await until(pilot, f"{base[final]:,} dropped")
+        await press(pilot, "f", "w")
+        await until(pilot, "Arabic")
+        await press(pilot, "escape", "h")
+        await until(pilot, "by length in bytes")
+        await press(pilot, "escape", "f", "slash")
+        for query, shown in [
+            ("inst", "[/INST]"),
+            ("\x1b", r"\x1b"),
+            (r"\xe4", "‹E4›"),
+            ("中文", "·中文"),
+        ]:
+            await enter_text(pilot, query.replace("\x1b", f"#{last['ě']}"))
+            await until(pilot, shown)
+        await press(pilot, "enter", "enter")
+        await until(pilot, "merge tree")
+        assert "·|‹E4›|‹B8›|‹AD›" in screen(app)
+
+
+async def test_each_words_verdict(app, size):
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "3")
+        await until(pilot, "3 of 3 rows")
+        assert "العربية" in screen(app)
+        await press(pilot, "slash")
+        await submit(pilot, "rejected")
+        await press(pilot, "enter")
+        assert "[b]" in screen(app)
+        assert "crosses a split" in screen(app)
+
+
+async def test_trying_text_and_generating_from_both_models(app, size, place):
+    result = place / "runs/first/model"
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "4")
+        await enter_text(pilot, "[/INST] 中文")
+        await until(pilot, "[/INST]|·中文")
+        assert "·|‹E4›|‹B8›" in screen(app)
+        await submit(pilot, tiny.CHAT[0]["content"])
+        await until(pilot, lambda: not app.query_one("TryIt")._busy)
+        written = [str(box.content) for box in app.query(".answer")]
+    for text, folder in zip(written, (place / "model", result), strict=True):
+        tokenizer = truth.stock_tokenizer(folder)
+        prompt = tokenizer.apply_chat_template(tiny.CHAT, add_generation_prompt=True)["input_ids"]
+        ids = truth.stock_model(folder).generate(torch.tensor([prompt]), max_new_tokens=96)[
+            0, len(prompt) :
+        ]
+        assert text == visible(tokenizer.decode(ids).removesuffix("<|end|>"))
+
+
+async def test_comparing_two_runs(app, size):
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "c", "enter")
+        rows = [line.strip("│ ").split() for line in screen(app).splitlines()]
+        assert ["1", "prune.size", "700", "900"] in rows
+
+
+async def test_a_run_opens_without_its_cache(app, size, monkeypatch, tmp_path):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "2", "f", "f", "f")
+        await until(pilot, f"{app.work.report.stages[2].stats['new_tokens']} new tokens")
+        await press(pilot, "left_square_bracket")
+        await until(pilot, "no longer in the cache")

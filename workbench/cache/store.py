@@ -1,0 +1,98 @@
+"""The cache on disk: an archive of arrays for each key, under a cap on their total size."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from zipfile import BadZipFile
+
+from platformdirs import user_cache_path
+
+from workbench.errors import UsageError
+
+if TYPE_CHECKING:
+    from workbench.checkpoint.tensors import Table
+
+_DEFAULT_GIGABYTES = 10
+_RESULTS, _UNFINISHED = "results", "unfinished"
+
+
+def cache_folder() -> Path:
+    moved = os.environ.get("WORKBENCH_CACHE")
+    root = Path(moved).expanduser().absolute() if moved else user_cache_path("vocab-workbench")
+    return root / "workbench-cache"  # The variable may name a folder with the user's own files.
+
+
+def size_cap() -> int:
+    given = os.environ.get("WORKBENCH_CACHE_GB") or _DEFAULT_GIGABYTES
+    try:
+        return int(float(given) * 1e9)
+    except (ValueError, OverflowError):
+        raise UsageError(f"WORKBENCH_CACHE_GB is '{given}', which is not a number.") from None
+
+
+def scratch_folder(key: str) -> Path:
+    return cache_folder() / _UNFINISHED / key
+
+
+def read(key: str, names: Sequence[str] | None = None) -> "dict[str, Table] | None":
+    """None for an entry that is missing or damaged. The archive has a checksum for each array."""
+    import numpy as np
+
+    path = _path(key)
+    try:
+        with np.load(path) as archive:
+            arrays = {name: archive[name] for name in names or archive.files}
+        os.utime(path)  # The entries that were used longest ago go first.
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error, NotImplementedError):
+        return None
+    return arrays
+
+
+def write(key: str, arrays: "Mapping[str, Table]") -> None:
+    """A cache that cannot be written only costs time, so that is no error."""
+    import numpy as np
+
+    if sum(array.nbytes for array in arrays.values()) >= size_cap():
+        return
+    partial = _path(f"{key}.{os.getpid()}")
+    with suppress(OSError):
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(partial, allow_pickle=False, **arrays)
+            partial.replace(_path(key))
+        finally:
+            partial.unlink(missing_ok=True)
+        _trim()
+
+
+def used_bytes() -> int:
+    return sum(stat.st_size for stat, _ in _files())
+
+
+def clear() -> None:
+    for name in (_RESULTS, _UNFINISHED):
+        shutil.rmtree(cache_folder() / name, ignore_errors=True)
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / _RESULTS / f"{Path(key).name}.npz"
+
+
+def _files() -> list[tuple[os.stat_result, Path]]:
+    found = []
+    for path in (*cache_folder().glob(f"{_RESULTS}/*"), *cache_folder().glob(f"{_UNFINISHED}/*/*")):
+        with suppress(OSError):  # Another run may be trimming too.
+            found.append((path.stat(), path))
+    return found
+
+
+def _trim() -> None:
+    room = size_cap()
+    for stat, path in sorted(_files(), key=lambda file: -file[0].st_mtime_ns):
+        room -= stat.st_size
+        if room < 0:
+            path.unlink(missing_ok=True)

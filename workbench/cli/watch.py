@@ -1,0 +1,54 @@
+"""`workbench watch`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli.options import AsJson
+from workbench.errors import UsageError
+
+_POLL_SECONDS = 0.3
+
+
+def watch(
+    folder: Annotated[
+        Path | None, typer.Argument(help="A run folder. Default: the latest.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow a run, or reopen a finished one."""
+    from workbench.runs.follow import Follower
+
+    follower = Follower(folder.expanduser() if folder else _latest())
+    if sys.stdin.isatty() and sys.stdout.isatty() and not as_json:
+        from workbench.cli.app import show
+        from workbench.registry import Registry
+        from workbench.tui.work import Work
+
+        registry = Registry.installed()
+        show(registry, Work.of_run(follower, registry))
+
+    from workbench.cli.output import Monitor, conclude
+
+    with Monitor() as monitor:
+        while follower.running:
+            monitor.show(follower.report, follower.report.progress)
+            time.sleep(_POLL_SECONDS)
+            follower.poll()
+    conclude(follower.report, follower.folder, as_json=as_json)
+
+
+def _latest() -> Path:
+    """A run that goes on, or else the newest. Those of this folder come first."""
+    from workbench.runs import owner
+    from workbench.runs.follow import is_run, runs_here
+    from workbench.tui.memory import recent_work
+
+    elsewhere = (Path(saved.run) for saved in recent_work() if saved.run)
+    runs = [*runs_here(), *filter(is_run, elsewhere)]
+    if not runs:
+        raise UsageError("There is no run under ./runs/. Name a run's folder.")
+    return next(filter(owner.alive, runs), runs[0])

@@ -1,0 +1,45 @@
+"""Telling how far a download from the hub is."""
+
+import io
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from workbench.runs.events import Event, Progress
+
+_SECONDS_BETWEEN_REPORTS = 0.3
+_listener: ContextVar[Callable[[Event], None]] = ContextVar("listener", default=lambda _: None)
+
+
+@contextmanager
+def reported_to(listener: Callable[[Event], None]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def progress_bar(name: str) -> Any:
+    """A class for huggingface_hub's `tqdm_class`, which emits events and draws nothing."""
+    from tqdm import tqdm
+
+    listener, most, told_at = _listener.get(), 0, 0.0
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            nonlocal most, told_at
+            if self.unit != "B" or (self.total or 0) < 1e6:
+                return
+            most = max(most, self.n)  # One bar counts bytes received, and one bytes written.
+            if time.monotonic() - told_at > _SECONDS_BETWEEN_REPORTS:
+                told_at = time.monotonic()
+                done, total = (int(size // 1e6) for size in (min(most, self.total), self.total))
+                listener(Progress(label=f"downloading {name}, in MB", done=done, total=total))
+
+    return Bar

@@ -1,0 +1,1 @@
+"""The helper process that answers the app about tokens, text and generation."""

@@ -1,0 +1,59 @@
+"""What each size of a step such as `prune` would cost in tokens, and save in bytes."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from workbench import downloads
+from workbench.cache.stages import load_last
+from workbench.checkpoint import stock
+from workbench.errors import WorkbenchError
+from workbench.explore.stages import Give
+from workbench.recipe.document import RecipeDocument
+from workbench.registry import Registry
+from workbench.runs.events import Event, Progress
+from workbench.runs.runner import prepare
+from workbench.step import Context
+
+_POINTS = 33
+
+
+def curve(give: Give, recipe: str) -> None:
+    """For the recipe's last step. Points come coarse to fine, and each is tokenized for real."""
+
+    def tell(event: Event) -> None:
+        if isinstance(event, Progress):
+            give({"progress": event.model_dump()})
+
+    stock.start()
+    with downloads.reported_to(tell):
+        valid = RecipeDocument.parse(recipe).validate(Registry.installed())
+        plan = prepare(valid, evaluate=True, listener=tell)
+    if (subject := load_last(plan.keys[1:-1], plan.base)) is None:
+        raise WorkbenchError("The curve starts from the earlier steps' result. Run them first.")
+    with TemporaryDirectory() as folder:
+        context = Context(valid.seed, len(valid.steps), tell, Path(folder).joinpath, Path(folder))
+        ranking = valid.steps[-1].step.rank_tokens(subject, context)
+    assert ranking
+    ranked, least = ranking
+    row_bytes = sum(table[0].nbytes for table in subject.tables.values())
+    before = {name: sum(map(len, subject.vocabulary.encode(d))) for name, d in plan.texts.items()}
+    sizes = _round_sizes(least, len(ranked))
+    give({"sizes": sizes})
+    # Places with more trailing zeros in binary come first, which halves the gaps each time.
+    for place in sorted(range(len(sizes)), key=lambda place: -(place & -place or _POINTS)):
+        smaller = subject.vocabulary.subset(sorted(ranked[: sizes[place]]))
+        growth = {
+            name: sum(map(len, smaller.encode(documents))) / max(before[name], 1) - 1
+            for name, documents in plan.texts.items()
+        }
+        saved = row_bytes * (subject.rows - sizes[place])
+        give({"point": {"size": sizes[place], "growth": growth, "saved_bytes": saved}})
+
+
+def _round_sizes(least: int, most: int) -> list[int]:
+    """Evenly spaced, by a round step."""
+    steps = (digit * 10**power for power in range(7) for digit in (1, 2, 4, 5))
+    step = next(step for step in steps if step * 1.5 * _POINTS >= most - least)
+    return [int(size) for size in np.arange(-(-least // step) * step, most, step)] + [most]

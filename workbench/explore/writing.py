@@ -1,0 +1,60 @@
+"""Greedy generation from a stage, a token at a time."""
+
+import time
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+from transformers.generation.streamers import BaseStreamer
+
+from workbench.checkpoint.decoder import Decoder
+from workbench.explore.stages import Give, find_stage
+from workbench.files import Json
+from workbench.subject import Subject
+
+_MOST_TOKENS = 96
+
+
+def generate(give: Give, stage: Json, text: str, chat: bool) -> None:
+    subject = find_stage(**stage).subject
+    decoder, streamer = Decoder(subject), _Streamer(subject, give)
+    prompt = _prompt(subject, text, chat)
+    decoder.generate([prompt], streamer, do_sample=False, max_new_tokens=_MOST_TOKENS)
+
+
+def _prompt(subject: Subject, text: str, chat: bool) -> list[int]:
+    vocabulary = subject.vocabulary
+    if not (chat and vocabulary.chat_templates):
+        return list(vocabulary.tokenizer.encode(text).ids) or [subject.start_id]
+    stock = PreTrainedTokenizerFast(
+        tokenizer_object=vocabulary.tokenizer,
+        chat_template=dict(vocabulary.chat_templates),
+        **vocabulary.roles,
+    )
+    turns = [{"role": "user", "content": text}]
+    rendered = stock.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+    return vocabulary.encode([str(rendered)])[0]
+
+
+class _Streamer(BaseStreamer):
+    def __init__(self, subject: Subject, give: Give) -> None:
+        self._subject, self._give, self._stops = subject, give, subject.stop_ids
+        self._ids: list[int] = []
+        self._began: float | None = None
+
+    def put(self, value: Any) -> None:
+        if self._began is None:  # The prompt comes first.
+            self._began = time.monotonic()
+            return
+        self._ids += value.tolist()
+        (text,) = self._subject.vocabulary.decode([[i for i in self._ids if i not in self._stops]])
+        self._give(
+            {
+                "text": text,
+                "tokens": len(self._ids),
+                "seconds": time.monotonic() - self._began,
+                "stopped": self._ids[-1] in self._stops,
+            }
+        )
+
+    def end(self) -> None:
+        pass

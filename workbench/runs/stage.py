@@ -1,0 +1,44 @@
+"""One step of a run: from the cache if it is there, and otherwise run and put there."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from workbench.cache import stages
+from workbench.errors import WorkbenchError
+from workbench.runs.events import Event, Listing, Note, Point, Statistics
+from workbench.step import Context, Step
+from workbench.subject import Subject
+
+
+def restore_stage(step: Step, subject: Subject, context: Context, key: str) -> Subject | None:
+    if not step.cacheable or (found := stages.load(key, subject)) is None or not found.whole:
+        return None
+    for event in found.events:
+        context.emit(event)
+    return found.subject
+
+
+def run_stage(step: Step, subject: Subject, context: Context, key: str) -> Subject:
+    said: list[Event] = []
+    files: list[str] = []
+
+    def emit(event: Event) -> None:
+        if isinstance(event, Statistics | Note | Listing | Point):
+            said.append(event)
+        context.emit(event)
+
+    def output(name: str) -> Path:
+        files.append(name)
+        return context.output(name)
+
+    own = replace(context, emit=emit, output=output)
+    result = step.run(subject, own)
+    if not isinstance(result, Subject) or result.stand_ins:
+        raise WorkbenchError("its run method must return a model that can be saved.")
+    context.scored = own.scored
+    stages.save(
+        key, subject, stages.Result(result, said, not (files or own.scored)), own.explanation
+    )
+    shutil.rmtree(context.scratch, ignore_errors=True)
+    return result

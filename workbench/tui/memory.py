@@ -1,0 +1,66 @@
+"""What the app remembers between starts: each draft as it changes, and its last run."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+from pydantic import BaseModel, ValidationError
+
+from workbench.files import write_text
+from workbench.tui.draft import RECIPE_SUFFIXES
+
+_MOST = 30
+
+
+class Remembered(BaseModel):
+    target: str
+    """What was opened: a recipe's absolute path, or a model."""
+    directory: str
+    path: str | None
+    text: str
+    saved_text: str
+    run: str | None = None
+    ran: str = ""
+    """The recipe of that run, resolved."""
+
+    @property
+    def unsaved(self) -> bool:
+        return self.text != self.saved_text
+
+
+def _folder() -> Path:
+    return user_state_path("vocab-workbench") / "drafts"
+
+
+def _file(target: str, directory: str) -> Path:
+    """A recipe file is the same work from any directory."""
+    is_file = target.lower().endswith(RECIPE_SUFFIXES) and Path(target).is_absolute()
+    name = target if is_file else f"{directory}\0{target}"
+    return _folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.json"
+
+
+def remember(work: Remembered) -> None:
+    _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    write_text(_file(work.target, work.directory), work.model_dump_json())
+
+
+def forget(target: str) -> None:
+    _file(target, str(Path.cwd())).unlink(missing_ok=True)
+
+
+def recall(target: str) -> Remembered | None:
+    return _read(_file(target, str(Path.cwd())))
+
+
+def recent_work() -> list[Remembered]:
+    """Newest first."""
+    files = sorted(_folder().glob("*.json"), key=lambda file: -file.stat().st_mtime_ns)
+    return [work for work in map(_read, files[:_MOST]) if work and Path(work.directory).is_dir()]
+
+
+def _read(file: Path) -> Remembered | None:
+    with suppress(OSError, ValidationError):
+        return Remembered.model_validate_json(file.read_bytes())
+    return None

@@ -1,0 +1,145 @@
+"""What the app has open: a draft, and the last run of it."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+from workbench.errors import UsageError, WorkbenchError
+from workbench.files import Json
+from workbench.recipe.document import RecipeDocument, from_yaml, to_yaml
+from workbench.registry import Registry
+from workbench.runs import folder as files
+from workbench.runs.follow import Follower, is_run
+from workbench.runs.report import Report
+from workbench.tui import child, memory
+from workbench.tui.draft import RECIPE_SUFFIXES, Draft
+from workbench.tui.offers import bundled_recipes
+
+
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> Any:
+    return from_yaml(text, "recipe")
+
+
+@dataclass
+class Work:
+    target: str
+    draft: Draft
+    run: Follower | None = None
+    ran: str = ""
+    """The recipe of that run, resolved."""
+    resolved: str = ""
+    """The draft likewise, or nothing while it has a problem."""
+    problem: str | None = None
+    inspection: Report = field(default_factory=Report)
+    """The model's own figures, to show before any run."""
+
+    @classmethod
+    def open(cls, target: str, registry: Registry) -> Self:
+        """A recipe, a run's folder or a model, as it was left the last time."""
+        path = Path(target).expanduser()
+        if target and is_run(path):
+            return cls.of_run(Follower(path), registry)
+        draft = Draft.open(target, registry)
+        if path.resolve() in bundled_recipes():
+            target, draft = f"bundled:{path.stem}", draft.as_copy()
+        else:
+            target = str(path.absolute()) if draft.document.path else draft.model
+        work = cls(target, draft)
+        if remembered := memory.recall(target):
+            work._take_up(remembered)
+        return work.checked()
+
+    @classmethod
+    def resume(cls, remembered: memory.Remembered, registry: Registry) -> Self:
+        """Paths and `./runs/` count from the directory in which the work began."""
+        os.chdir(remembered.directory)
+        path = Path(remembered.path) if remembered.path else None
+        on_disk = path and path.is_file() and RecipeDocument.read(path)
+        document = on_disk or RecipeDocument.parse(remembered.saved_text, path)
+        work = cls(remembered.target, Draft(document, registry))
+        work._take_up(remembered)
+        return work.checked()
+
+    @classmethod
+    def of_run(cls, run: Follower, registry: Registry) -> Self:
+        for remembered in memory.recent_work():
+            if remembered.run and Path(remembered.run) == run.folder.absolute():
+                return cls.resume(remembered, registry)
+        file = run.work / files.RECIPE
+        data = RecipeDocument.read(file).data if file.exists() else {"model": run.report.model}
+        run = Follower(run.folder.absolute())
+        work = cls(str(run.folder), Draft(RecipeDocument(data), registry), run).checked()
+        work.ran = work.resolved or work.draft.document.text()
+        return work
+
+    def _take_up(self, remembered: memory.Remembered) -> None:
+        """If the file has changed since, it wins, and `u` brings the draft back."""
+        text = self.draft.document.text()
+        if remembered.unsaved:
+            self.draft.replace_text(remembered.text)
+            if remembered.saved_text != text:
+                self.draft.replace_text(text)
+        if remembered.run and is_run(Path(remembered.run)):
+            with suppress(UsageError):
+                self.run, self.ran = Follower(Path(remembered.run)), remembered.ran
+
+    @property
+    def running(self) -> bool:
+        return self.run is not None and self.run.running
+
+    @property
+    def report(self) -> Report:
+        return self.run.report if self.run else self.inspection
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the run is one of the draft as it stands."""
+        return self.run is not None and self.ran == (self.resolved or self.draft.document.text())
+
+    def checked(self) -> Self:
+        try:
+            self.resolved, self.problem = to_yaml(self.draft.validate().to_data()), None
+        except UsageError as error:
+            self.resolved, self.problem = "", str(error)
+        return self
+
+    def remember(self) -> None:
+        draft, path = self.draft, self.draft.document.path
+        if path and (own := str(path.absolute())) != self.target and own.endswith(RECIPE_SUFFIXES):
+            memory.forget(self.target)
+            self.target = own
+        remembered = memory.Remembered(
+            target=self.target,
+            directory=str(Path.cwd()),
+            path=str(path.absolute()) if path else None,
+            text=draft.document.text(),
+            saved_text=draft.saved_text,
+            run=str(self.run.folder.absolute()) if self.run else None,
+            ran=self.ran,
+        )
+        memory.remember(remembered)
+
+    def start(self) -> None:
+        folder = files.new_folder(self.draft.document.path)
+        try:
+            self.run, self.ran = child.start_run(self.resolved, folder), self.resolved
+        except OSError as error:
+            raise WorkbenchError(f"Cannot start a run in {folder}: {error.strerror}.") from None
+
+    def model_and_evaluation(self) -> tuple[str, Json]:
+        """Those of the recipe that the figures on the screen belong to."""
+        data = _parsed(self.ran if self.run else self.resolved) or {}
+        return str(data.get("model") or self.draft.model), data.get("eval") or {}
+
+    def stage(self, number: int, model: str) -> Json:
+        """How the helper finds a stage."""
+        report = self.report
+        keys = report.keys or [""] * len(report.stages)
+        steps = [[stage.step, key] for stage, key in zip(report.stages, keys, strict=True)]
+        last = self.run and number and number == len(steps) - 1 and report.outcome == "done"
+        saved = str(self.run.folder.absolute() / files.MODEL) if self.run and last else None
+        return {"model": model, "steps": steps[1 : number + 1], "saved": saved}
