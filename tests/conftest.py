@@ -18,6 +18,7 @@ def own_cache(tmp_path_factory, monkeypatch):
     """No test sees another's results or drafts, or the user's."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("WORKBENCH_DTYPE", "float32")  # As the references, on any processor.
 
 
 @pytest.fixture(scope="session")

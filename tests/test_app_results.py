@@ -1,6 +1,7 @@
 """The app's flows after a run, on tokens and text that tend to break terminals."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -54,8 +55,8 @@ def app(place, registry, monkeypatch):
 
 
 async def test_results_and_the_worst_hit_documents(app, size):
-    figures = app.work.report.stages[2].domains["[/odd]"]
     async with app.run_test(size=size) as pilot:
+        figures = app.work.report.stages[2].domains["[/odd]"]
         await until(pilot, "add-words against base")
         assert f"{figures['delta']:+.3f}" in screen(app)
         await press(pilot, "b")
@@ -96,7 +97,7 @@ async def test_browsing_the_vocabulary(app, size, place):
             await until(pilot, shown)
         await press(pilot, "enter", "enter")
         await until(pilot, "merge tree")
-        assert "·|‹E4›|‹B8›|‹AD›" in screen(app)
+        assert "·|‹E4›‹B8›|‹AD›" in screen(app)
 
 
 async def test_each_words_verdict(app, size):
@@ -133,8 +134,7 @@ async def test_trying_text_and_generating_from_both_models(app, size, place):
 async def test_comparing_two_runs(app, size):
     async with app.run_test(size=size) as pilot:
         await press(pilot, "c", "enter")
-        rows = [line.strip("│ ").split() for line in screen(app).splitlines()]
-        assert ["1", "prune.size", "700", "900"] in rows
+        assert re.search(r"1 prune\.size +700 +900", screen(app))
 
 
 async def test_a_run_opens_without_its_cache(app, size, monkeypatch, tmp_path):

@@ -12,6 +12,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
+from workbench import compute
 from workbench.corpus import Corpus
 from workbench.source import Source
 from workbench.step import Step
@@ -24,8 +25,8 @@ def digest(*parts: object) -> str:
 
 
 def model_key(source: Source) -> str:
-    libraries = list(map(version, _LIBRARIES))
-    return digest(_code("workbench"), libraries, source.name, _stamps(_files_in(source)))
+    setup = [*map(version, _LIBRARIES), compute.chosen()]
+    return digest(_code("workbench"), setup, source.name, _stamps(_files_in(source)))
 
 
 def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """What a stage predicted for each window of text, so that no window is scored twice."""
 
+import platform
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ class Predictions(NamedTuple):
 
 class KnownPredictions:
     def __init__(self, stage_key: str) -> None:
-        self._key = digest("predictions", stage_key)
+        # Another machine may compute in another type, which would show as a delta.
+        self._key = digest("predictions", stage_key, platform.node())
         self._known: dict[str, Predictions] = {}
         if arrays := store.read(self._key):
             bits, guesses = (np.split(arrays[name], arrays["ends"]) for name in Predictions._fields)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import transformers
 
+from workbench import compute
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
@@ -71,10 +72,31 @@ class Network:
         return slots
 
 
+def _device() -> torch.device:
+    if (name := compute.chosen().device) == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.ones(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise WorkbenchError(f"Cannot compute on the device {name!r}: {reason}") from None
+
+
+def _dtype(device: torch.device, stored: str) -> torch.dtype:
+    """The stored type where it is fast. Without instructions for it, it is far slower."""
+    if (name := compute.chosen().dtype) != "auto":
+        named: torch.dtype = getattr(torch, name)
+        return named
+    if device.type != "cpu":
+        return {"BF16": torch.bfloat16, "F16": torch.float16}.get(stored, torch.float32)
+    fast = torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if fast and stored == "BF16" else torch.float32
+
+
 def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device = _device()
     try:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         for level in (config, config.get_text_config()):
@@ -82,8 +104,7 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             config=config,
-            # Most processors have no fast 16-bit products.
-            dtype=torch.float32 if device.type == "cpu" else "auto",
+            dtype=_dtype(device, checkpoint.tensors[checkpoint.embedding].dtype),
             trust_remote_code=False,
             output_loading_info=True,
         )

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, checked
+from workbench import compute
+from workbench.cli.options import AsJson, Device, InDtype, checked
 from workbench.corpus import Corpus
 from workbench.errors import UsageError
 from workbench.recipe.schema import DOCUMENTS, WINDOW_BYTES, Domain, EvalSettings
@@ -44,12 +45,15 @@ def evaluate(
         int, typer.Option(min=16, help="The most bytes scored at once.")
     ] = WINDOW_BYTES,
     speed: Annotated[bool, typer.Option("--speed", help="Time generation too.")] = False,
+    device: Device = None,
+    dtype: InDtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Score models, with deltas against the first."""
     from workbench.cli.output import Monitor, print_report
     from workbench.evaluation.measure import evaluate_models
 
+    compute.choose(device, dtype)
     sources = [(model, checked(Source, model, "MODEL")) for model in models]
     settings = _settings(text or [], documents).model_copy(
         update={"window": window, "speed": speed}

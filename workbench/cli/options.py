@@ -5,10 +5,13 @@ from typing import Annotated, TypeVar
 import typer
 from pydantic import BaseModel, ValidationError
 
+from workbench.compute import Dtype
 from workbench.errors import UsageError
 
 T = TypeVar("T", bound=BaseModel)
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str | None, typer.Option(help="Where to compute, such as cpu or cuda:1.")]
+InDtype = Annotated[Dtype | None, typer.Option(help="The type to compute in.")]
 
 
 def checked(kind: type[T], value: object, argument: str) -> T:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, checked
+from workbench import compute
+from workbench.cli.options import AsJson, Device, InDtype, checked
 from workbench.display.text import visible
 from workbench.errors import UsageError
 from workbench.source import Source
@@ -33,12 +34,15 @@ def run(
     no_eval: Annotated[bool, typer.Option("--no-eval", help="Score nothing.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and show the plan.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a finished run.")] = False,
+    device: Device = None,
+    dtype: InDtype = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a recipe, and save the model with its report."""
     from workbench.checkpoint import stock
     from workbench.registry import Registry
 
+    compute.choose(device, dtype)
     document = _read(recipe, model, settings or [])
     valid = document.validate(Registry.installed())
     if not dry_run:
