@@ -11,6 +11,7 @@ import tiny
 from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
 from workbench.runs import runner
+from workbench.runs.plan import prepare
 
 
 @pytest.fixture(autouse=True)
@@ -62,11 +63,11 @@ def run(tmp_path, registry):
     """Run `(name, options)` steps in this process. Gives the model's folder and the report."""
     numbers = count()
 
-    def run(model, *steps, evaluate=None, outcome="done", seed=0):
+    def run(model, *steps, evaluate=None, outcome="done", seed=0, **more):
         entries = [{"use": name, "with": options} for name, options in steps]
-        data = {"model": str(model), "seed": seed, "steps": entries, "eval": evaluate}
+        data = {"model": str(model), "seed": seed, "steps": entries, "eval": evaluate, **more}
         recipe = RecipeDocument(data).validate(registry)
-        plan = runner.prepare(recipe, evaluate=evaluate is not None, listener=lambda _: None)
+        plan = prepare(recipe, evaluate=evaluate is not None, listener=lambda _: None)
         folder = tmp_path / f"run-{next(numbers)}"
         report = runner.execute(plan, folder, force=False, listener=lambda _: None)
         assert report.outcome == outcome, (folder / "log.txt").read_text()

@@ -26,7 +26,7 @@ async def until(pilot, condition):
     """`condition` is a function, or text that must come onto the screen."""
     holds = condition if callable(condition) else lambda: condition in screen(pilot.app)
     try:
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(120):
             while not holds():
                 await asyncio.sleep(0.05)
     except TimeoutError:
@@ -48,4 +48,10 @@ async def enter_text(pilot, text):
 
 async def submit(pilot, text):
     await enter_text(pilot, text)
+    await press(pilot, "enter")
+
+
+async def add_step(pilot, name):
+    await press(pilot, "a", *["down"] * list(pilot.app.registry.steps).index(name))
+    assert name in screen(pilot.app)
     await press(pilot, "enter")

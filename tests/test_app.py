@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 import truth
-from driving import SIZES, enter_text, opened, press, screen, submit, until
+from driving import SIZES, add_step, enter_text, opened, press, screen, submit, until
 from workbench.recipe.document import RecipeDocument
 from workbench.tui.app import Workbench
 from workbench.tui.form import Form
@@ -34,11 +34,10 @@ async def test_from_nothing_to_a_saved_run_that_replays(
         await press(pilot, "tab", "enter")
         await until(pilot, "1,503")
 
-        await press(pilot, "a")
-        assert all(name in screen(app) for name in ("prune", "fvt-init", "random-init"))
-        await press(pilot, "down", "down", "enter", "tab")
+        await add_step(pilot, "prune")
+        await press(pilot, "tab")
         await submit(pilot, "700")
-        await press(pilot, "a", "down", "down", "down", "enter")
+        await add_step(pilot, "fvt-init")
         await submit(pilot, tokenizers["spm"])
         await press(pilot, "K", "s")
         await submit(pilot, "mine")
@@ -209,4 +208,4 @@ async def test_a_failure_before_the_first_event_is_shown(registry, tmp_path):
     app = opened(tmp_path, registry, run_at_once=True)
     async with app.run_test(size=(200, 40)) as pilot:
         await until(pilot, "The run failed")
-        assert "config.json" in screen(app)
+        await until(pilot, "config.json")

@@ -15,6 +15,7 @@ from workbench.display.text import visible
 from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
 from workbench.runs import runner
+from workbench.runs.plan import prepare
 
 pytestmark = pytest.mark.parametrize("size", SIZES)
 
@@ -40,9 +41,7 @@ def place(tmp_path_factory, tokenizers):
             steps = [{"use": "prune", "with": prune}, {"use": "add-words", "with": words}]
             evaluate = {"domains": {"[/odd]": str(place / "odd.jsonl")}}
             document = RecipeDocument({"model": str(model), "steps": steps, "eval": evaluate})
-            plan = runner.prepare(
-                document.validate(Registry.installed()), evaluate=True, listener=id
-            )
+            plan = prepare(document.validate(Registry.installed()), evaluate=True, listener=id)
             runner.execute(plan, place / "runs" / name, force=False, listener=id)
     return place
 

@@ -55,7 +55,9 @@ def test_changed_files_and_seeds_are_noticed(run, tokenizers, tmp_path):
     assert cached(run(source, step)[1]) == [False]
     tiny.edit_json(source / "config.json", lambda config: config.update(rms_norm_eps=0.1))
     assert cached(run(source, step)[1]) == [False]
-    assert cached(run(source, step, seed=1)[1]) == [False]
+    drawn = ("random-init", {"tokenizer": str(source)})
+    assert cached(run(source, step, drawn)[1]) == [True, False]
+    assert cached(run(source, step, drawn, seed=1)[1]) == [True, False]
 
 
 def test_another_version_of_a_plugin_runs_again(workbench, llama, tmp_path):

@@ -128,7 +128,7 @@ def test_no_stale_side_file_code_or_local_path_is_saved(run, source):
     saved = truth.contents(result)
     assert saved.keys() == {
         *("config.json", "generation_config.json", "model.safetensors", "README.md", "LICENSE"),
-        *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+        *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "token_map.json"),
     }
     assert b"license: mit" in saved["README.md"]
     assert not any(str(source.parent).encode() in content for content in saved.values())

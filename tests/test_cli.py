@@ -23,7 +23,8 @@ def test_a_run_writes_its_folder_and_replays_to_the_same_bytes(
     recipe.write_text(recipe.read_text().replace("eval:", more + "eval:"))
     done = workbench("run", recipe, "--json", "--set", "steps.0.with.size=650", "--set", "seed=7")
     [folder] = (tmp_path / "runs").iterdir()
-    names = {"model", "recipe.yaml", "report.json", "report.md", "events.jsonl", "log.txt"}
+    names = {"model", "recipe.yaml", "report.json", "report.md", "report.html"}
+    names |= {"events.jsonl", "log.txt"}
     assert {path.name for path in folder.glob("[!.]*")} == names
     report = json.loads(done.stdout)
     assert report == truth.read_json(folder / "report.json")

@@ -113,4 +113,5 @@ def test_saving_elsewhere_keeps_comments_and_meaning(read, registry, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(tiny.ROOT.glob("recipes/*.yaml")), ids=lambda p: p.name)
 def test_bundled_recipes_are_valid(registry, path):
-    assert RecipeDocument.read(path).validate(registry).steps
+    recipe = RecipeDocument.read(path).validate(registry)
+    assert recipe.steps or recipe.variants

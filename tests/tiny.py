@@ -45,6 +45,16 @@ def random_texts(seed, count=60):
     return ["".join(piece() for _ in range(generator.randint(1, 25))) for _ in range(count)]
 
 
+def shuffled_words(path, seed, paragraphs=200):
+    """More text than the samples have, in which words that the tiny tokenizers split recur."""
+    generator = random.Random(seed)
+    words = [word + "ova" for word in (CORPUS / "polish.txt").read_text().split() if word.isalpha()]
+    odds = [1 / rank for rank in range(1, len(words) + 1)]
+    lines = (" ".join(generator.choices(words, odds, k=20)) for _ in range(paragraphs))
+    path.write_text("\n\n".join(lines))
+    return str(path)
+
+
 def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)

@@ -3,17 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from workbench.corpus import Corpus
+from workbench.corpus import Chat, Corpus
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.files import TextFile
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
 
 if TYPE_CHECKING:
+    from workbench.chat import chat_prompts, through_template
+    from workbench.checkpoint.checkpoint import read_embeddings
     from workbench.checkpoint.decoder import FINAL, Decoder, Patch
+    from workbench.checkpoint.device import device_and_dtype
     from workbench.checkpoint.probes import probes_for
     from workbench.checkpoint.rows import float_blocks, mean_row
     from workbench.checkpoint.tensors import Table, short_name
+    from workbench.evaluation.scoring import predict
     from workbench.subject import Subject
     from workbench.vocab.counting import count_tokens
     from workbench.vocab.load import load_vocabulary
@@ -36,7 +40,12 @@ else:
         "Subject": "subject",
         "Table": "checkpoint.tensors",
         "Vocabulary": "vocab.vocabulary",
+        "chat_prompts": "chat",
+        "through_template": "chat",
+        "predict": "evaluation.scoring",
         "count_tokens": "vocab.counting",
+        "device_and_dtype": "checkpoint.device",
+        "read_embeddings": "checkpoint.checkpoint",
         "float_blocks": "checkpoint.rows",
         "load_vocabulary": "vocab.load",
         "mean_row": "checkpoint.rows",
@@ -56,6 +65,7 @@ __all__ = [
     "MARK_SPACES",
     "PREPEND_MARKER",
     "WORD_MARKER",
+    "Chat",
     "Context",
     "Corpus",
     "Decoder",
@@ -69,13 +79,18 @@ __all__ = [
     "TextFile",
     "Vocabulary",
     "WorkbenchError",
+    "chat_prompts",
     "count_tokens",
+    "device_and_dtype",
     "did_you_mean",
     "float_blocks",
     "hookimpl",
     "load_vocabulary",
     "mean_row",
+    "predict",
     "probes_for",
+    "read_embeddings",
     "script_names",
     "short_name",
+    "through_template",
 ]

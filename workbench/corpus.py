@@ -4,13 +4,13 @@ import glob
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import orjson
 from pydantic import AfterValidator, ConfigDict, Field, RootModel, ValidationInfo, model_validator
 
 from workbench.errors import WorkbenchError
-from workbench.files import open_text
+from workbench.files import Json, open_text
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
@@ -20,6 +20,19 @@ DOCUMENT_CHARACTERS = 2_000
 BLOCK_CHARACTERS = 1 << 20
 BLOCK_OVERLAP = 256
 _CHECKED_EARLY = 300
+
+
+class Chat(str):
+    """A document that is a conversation. As plain text, it is what was said in it."""
+
+    messages: list[Json]
+    place: str
+
+    def __new__(cls, messages: list[Json], place: str = "A chat") -> Self:
+        said = (message.get("content") for message in messages)
+        chat = super().__new__(cls, "\n".join(text for text in said if isinstance(text, str)))
+        chat.messages, chat.place = messages, place
+        return chat
 
 
 def _files(source: str) -> Iterator[Path]:
@@ -106,11 +119,22 @@ def _text_of(record: object, place: str) -> str:
     if not isinstance(record, dict):
         raise WorkbenchError(f'{place}: expected an object such as {{"text": "..."}}.')
     key = "text" if "text" in record else next((k for k in record if k.lower() == "text"), None)
+    if key is None and "messages" in record:
+        messages = record["messages"]
+        if not (isinstance(messages, list) and all(map(_is_message, messages))):
+            raise WorkbenchError(f"{place}: each of 'messages' needs a 'role' and a 'content'.")
+        return Chat(messages, place)
     if key is None:
         raise WorkbenchError(f"{place}: no 'text' field. The fields are: {', '.join(record)}.")
     if not isinstance(record[key], str | None):
         raise WorkbenchError(f"{place}: '{key}' is not a string.")
     return record[key] or ""
+
+
+def _is_message(message: object) -> bool:
+    if not (isinstance(message, dict) and "role" in message):
+        return False
+    return isinstance(message.get("content"), str) or "tool_calls" in message
 
 
 def _paragraphs(path: Path) -> Iterator[str]:

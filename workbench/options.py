@@ -23,7 +23,7 @@ def options_of(step: type[BaseModel]) -> list[Option]:
     options = []
     for name, field in schema["properties"].items():
         kinds = [kind for kind in field.get("anyOf", [field]) if kind.get("type") != "null"]
-        kind = kinds[0] if len(kinds) == 1 else {}
+        kind = kinds[0] if len(kinds) == 1 or "$ref" in kinds[0] else {}
         if "$ref" in kind:
             kind = schema["$defs"][kind["$ref"].rpartition("/")[2]]
         of_text = kind.get("items", {}).get("type") == "string"

@@ -48,7 +48,7 @@ class Registry:
                 raise TypeError(f"{step.__name__} is not a Step with a run method")
             if step.name in self.steps:
                 raise ValueError(f"the step name '{step.name}' is taken")
-        self.steps |= {step.name: step for step in steps}
+        self.steps = dict(sorted((self.steps | {step.name: step for step in steps}).items()))
 
     def no_such_step(self, name: object) -> str:
         hint = did_you_mean(name, self.steps) or f" The steps are: {', '.join(self.steps)}."

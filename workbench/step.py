@@ -98,11 +98,19 @@ class Step(BaseModel):
     name: ClassVar[str]
     cacheable: ClassVar[bool] = True
     """Set it to False if the result depends on more than the model, options and named files."""
+    seeded: ClassVar[bool] = True
+    """Set it to False if the step uses no seed. It then runs once for all seeds of a study."""
 
     @classmethod
     def summary(cls) -> str:
         """The first line of the docstring."""
         return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    def corpora(self) -> list[Corpus]:
+        """Those among its options, also within a section of them."""
+        values = [value for _, value in self]
+        values += [inner for value in values if isinstance(value, BaseModel) for _, inner in value]
+        return [value for value in values if isinstance(value, Corpus)]
 
     def check(self, source: "Subject", vocabulary: "Vocabulary") -> None:
         """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs.

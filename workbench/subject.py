@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from workbench.checkpoint import stock
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
-from workbench.checkpoint.renumber import renumbered, stop_ids, suppress_stop_twins
+from workbench.checkpoint.renumber import renumbered, stop_ids, stop_twins, suppress
 from workbench.checkpoint.rows import Fill, combine_rows, fill_with_mean
 from workbench.checkpoint.tensors import StoredTensor, Table
 from workbench.errors import WorkbenchError
@@ -45,8 +46,16 @@ class Subject:
 
     @classmethod
     def load(cls, source: Source | str) -> Self:
-        checkpoint = Checkpoint(Source.model_validate(source))
+        return cls._untouched(Checkpoint(Source.model_validate(source)))
+
+    @classmethod
+    def _untouched(cls, checkpoint: Checkpoint) -> Self:
         return cls(checkpoint, checkpoint.vocabulary, np.arange(len(checkpoint.vocabulary)))
+
+    @cached_property
+    def source(self) -> Self:
+        """The model as it was before any step."""
+        return self._untouched(self.checkpoint)
 
     @property
     def name(self) -> str:
@@ -99,7 +108,7 @@ class Subject:
     @property
     def rows(self) -> int:
         """The source may have more rows than tokens, as padding, or fewer."""
-        return len(self.vocabulary) if self.edited_tables else self.checkpoint.rows
+        return self._sized[self.embedding_name].shape[0]
 
     @property
     def text_config(self) -> Json:
@@ -139,7 +148,7 @@ class Subject:
 
         configs = renumbered(self.configs, old, vocabulary)
         set_rows(configs[MODEL], len(vocabulary), tied=self.tied)
-        suppress_stop_twins(configs, vocabulary, sources)
+        suppress(configs, vocabulary, stop_twins(configs, vocabulary, sources))
         copied = np.array(
             [
                 ids[0] if len(ids) == 1 and old.token_bytes[ids[0]] == data else -1
@@ -173,8 +182,20 @@ class Subject:
         tables = {**own.edited_tables, name: own.embedding}
         return replace(own, edited_tables=tables, added_head=name, _configs=configs)
 
+    def padded(self, rows: int) -> Self:
+        """The same model with this many rows. `generate` is told never to write the spare ones."""
+        own, size = self._editable(), len(self.vocabulary)
+        if rows < size:
+            raise WorkbenchError(f"{size:,} tokens do not fit into {rows:,} rows.")
+        sources = [*([id_] for id_ in range(size)), *[[]] * (rows - size)]
+        tables = {n: combine_rows(t[:size], sources, fill_with_mean) for n, t in own.tables.items()}
+        configs = deepcopy(own.configs)
+        set_rows(configs[MODEL], rows, tied=self.tied)
+        suppress(configs, own.vocabulary, set(range(size, rows)))
+        return replace(own, edited_tables=tables, _configs=configs)
+
     def _editable(self) -> Self:
-        """Edited tables have exactly a row for each token."""
+        """Edited tables have a row for each token."""
         same = [[id_] for id_ in range(len(self.vocabulary))]
         return self if self.edited_tables else self.replace_vocabulary(self.vocabulary, same)
 

@@ -34,7 +34,7 @@ def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str
     if not step.cacheable:  # Nor can its scores or any later step be reused.
         return uuid4().hex
     package = type(step).__module__.partition(".")[0]
-    inputs = _stamps(_files_in(step))
+    inputs, seed = _stamps(_files_in(step)), seed * step.seeded
     return digest(
         before, step.name, step.model_dump_json(), _code(package), seed, inputs, sorted(held_out)
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.checkpoint import stock
 from workbench.checkpoint.configs import GENERATION, MODEL, Configs, text_config, with_default_ids
-from workbench.checkpoint.tensors import FLOATS, StoredTensor, find_tensors
+from workbench.checkpoint.tensors import FLOATS, StoredTensor, Table, find_tensors
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json
 from workbench.source import Source
@@ -27,12 +27,12 @@ _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
 class Checkpoint:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, wanted: str = "") -> None:
         self.source = source
         self.folder = source.path
         self.config = self._read_config()
         self.vocabulary = load_vocabulary(self.folder)
-        self.tensors = find_tensors(source)
+        self.tensors = find_tensors(source, wanted)
         self.embedding = self._find_embedding()
         self.rows = self.tensors[self.embedding].shape[0]
         self.head = self._find_own_head()
@@ -123,6 +123,13 @@ class Checkpoint:
         if self.rows in tensor.shape and not _IN_LAYER.search(name) and self.rows not in sizes:
             raise self._refusal(f"{name} seems to have an entry for each token, but is unknown.")
         return False
+
+
+def read_embeddings(source: Source) -> tuple[Table, Table]:
+    """A model's input and output rows, which are one object if tied. No other shard is fetched."""
+    checkpoint = Checkpoint(source, f"{_EMBEDDING.pattern}|{_HEAD.pattern}")
+    embedding = checkpoint.tensors[checkpoint.embedding].read()
+    return embedding, checkpoint.tensors[checkpoint.head].read() if checkpoint.head else embedding
 
 
 def _same(one: StoredTensor, other: StoredTensor) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear, pad
 from transformers import GenerationConfig
 
 from workbench.checkpoint.configs import GENERATION
@@ -22,6 +23,9 @@ FINAL = -1
 # Sequences in one pack attend to each other's masked tokens, which costs with the square.
 _PACK_TOKENS = {"cpu": 256}
 _ACCELERATOR_PACK_TOKENS = 2048
+_SHAPE_STEP = 32
+_BLOCK_VALUES = {"cpu": 1 << 21}
+_ACCELERATOR_BLOCK_VALUES = 1 << 28
 
 Tokens = Sequence[int]
 
@@ -82,9 +86,11 @@ class Decoder:
             done += size
         return [torch.cat(part) for part in zip(*parts, strict=True)]
 
-    def batch_states(self, sequences: Sequence[Tokens]) -> Tensor:
+    def batch_states(
+        self, sequences: Sequence[Tokens], inputs: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
         """The final state at every token of long sequences, run as one plain batch."""
-        return self._run(*self._padded([], list(sequences)), [FINAL], None, None)[0]
+        return self._run(*self._padded([], list(sequences)), [FINAL], None, inputs)[0]
 
     def last_states(self, prefix: Tokens, words: Sequence[Tokens], layers: Sequence[int]) -> Tensor:
         """The state at each word's last token, by layer and then by word."""
@@ -118,6 +124,16 @@ class Decoder:
     def logits(self, states: Tensor) -> Tensor:
         head = self.head
         return self.finish(head(states.to(head.weight.dtype)).float())
+
+    def logit_blocks(self, states: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """The logits of a few tokens at a time. All at once would not fit the processor's cache."""
+        head, budget = self.head, _BLOCK_VALUES.get(self.device.type, _ACCELERATOR_BLOCK_VALUES)
+        count, step = len(states), max(256, 2 ** int(math.log2(budget / max(len(states), 1))))
+        states = pad(states.to(head.weight.dtype), (0, 0, 0, -count % _SHAPE_STEP))
+        for start in range(0, len(head.weight), step):
+            block = slice(start, start + step)
+            bias = None if head.bias is None else head.bias[block]
+            yield block, self.finish(linear(states, head.weight[block], bias)[:count].float())
 
     def finish(self, products: Tensor) -> Tensor:
         """Some models cap or scale what their head gives. Their own code does it here too."""
@@ -154,9 +170,8 @@ class Decoder:
 
     def _padded(self, prefix: Tokens, group: list[Tokens]) -> tuple[dict[str, Tensor], Tensor]:
         """A batch, and the places of the sequences' tokens in it. No token attends to padding."""
-        longest = max(map(len, group))
-        ids = [[*prefix, *tokens, *[0] * (longest - len(tokens))] for tokens in group]
-        width = len(prefix) + longest
+        width = self._rounded(len(prefix) + max(map(len, group)))
+        ids = [[*prefix, *tokens, *[0] * (width - len(prefix) - len(tokens))] for tokens in group]
         starts = (row * width + len(prefix) for row in range(len(group)))
         places = [
             s + i for s, tokens in zip(starts, group, strict=True) for i in range(len(tokens))
@@ -167,7 +182,8 @@ class Decoder:
         """One row, in which the prefix stands once, and a mask keeps the sequences apart."""
         if len(group) == 1:
             return self._padded(prefix, group)
-        start = len(prefix)
+        start, end = len(prefix), len(prefix) + sum(map(len, group))
+        group = [*group, *[[0]] * (self._rounded(end) - end)]
         positions = chain(range(start), *(range(start, start + len(tokens)) for tokens in group))
         lengths = torch.tensor([start, *map(len, group)])
         owner = torch.arange(len(lengths)).repeat_interleave(lengths)
@@ -179,7 +195,12 @@ class Decoder:
             "position_ids": torch.tensor([list(positions)]),
             "attention_mask": mask[None, None],
         }
-        return arguments, torch.arange(start, len(owner))
+        return arguments, torch.arange(start, end)
+
+    def _rounded(self, length: int) -> int:
+        """In bfloat16, each new shape has kernels compiled for it, so shapes should recur."""
+        padded = length + -length % _SHAPE_STEP * (self._model.dtype == torch.bfloat16)
+        return max(length, min(padded, self.subject.context_length or padded))
 
     @cached_property
     def _can_pack(self) -> bool:
@@ -225,7 +246,7 @@ class Decoder:
             for layer in {*layers, *([patch.layer] if patch else [])}:
                 module = self.head if layer == FINAL else self._layers[layer]
                 hooks.enter_context(module.register_forward_pre_hook(partial(visit, layer)))
-            if inputs:
+            if inputs and len(inputs[0]):
                 swap = partial(_swap_rows, *inputs)
                 hooks.enter_context(model.get_input_embeddings().register_forward_hook(swap))
             model(**{key: a.to(self.device) for key, a in arguments.items()}, use_cache=False)

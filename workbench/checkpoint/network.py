@@ -8,8 +8,9 @@ import numpy as np
 import torch
 import transformers
 
-from workbench import compute
+from workbench.checkpoint.attention import speed_up_attention
 from workbench.checkpoint.checkpoint import Checkpoint
+from workbench.checkpoint.device import device_and_dtype
 from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
 
@@ -72,31 +73,10 @@ class Network:
         return slots
 
 
-def _device() -> torch.device:
-    if (name := compute.chosen().device) == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        return torch.ones(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise WorkbenchError(f"Cannot compute on the device {name!r}: {reason}") from None
-
-
-def _dtype(device: torch.device, stored: str) -> torch.dtype:
-    """The stored type where it is fast. Without instructions for it, it is far slower."""
-    if (name := compute.chosen().dtype) != "auto":
-        named: torch.dtype = getattr(torch, name)
-        return named
-    if device.type != "cpu":
-        return {"BF16": torch.bfloat16, "F16": torch.float16}.get(stored, torch.float32)
-    fast = torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.bfloat16 if fast and stored == "BF16" else torch.float32
-
-
 def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    device = _device()
+    device, dtype = device_and_dtype(checkpoint.tensors[checkpoint.embedding].dtype)
     try:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         for level in (config, config.get_text_config()):
@@ -104,7 +84,7 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             config=config,
-            dtype=_dtype(device, checkpoint.tensors[checkpoint.embedding].dtype),
+            dtype=dtype,
             trust_remote_code=False,
             output_loading_info=True,
         )
@@ -116,4 +96,5 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
     if missing := sorted(loading["missing_keys"]):
         raise WorkbenchError(f"{checkpoint.source.root} lacks weights, such as {missing[0]}.")
     frozen: transformers.PreTrainedModel = model.to(device).eval().requires_grad_(False)
+    speed_up_attention(frozen)
     return frozen

@@ -59,19 +59,24 @@ def stop_ids(configs: Configs, vocabulary: Vocabulary) -> set[int]:
     return {id_ for id_ in ids if id_ is not None and id_ < len(vocabulary)}
 
 
-def suppress_stop_twins(
+def stop_twins(
     configs: Configs, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]
-) -> None:
+) -> set[int]:
     """A token with a copy of a stop token's row ties with it, and would be generated instead."""
     stops = stop_ids(configs, vocabulary)
     stop_rows = {sources[id_][0] for id_ in stops if len(sources[id_]) == 1}
-    twins = {i for i, rows in enumerate(sources) if len(rows) == 1 and rows[0] in stop_rows} - stops
-    if not twins and GENERATION not in configs:
+    return {i for i, rows in enumerate(sources) if len(rows) == 1 and rows[0] in stop_rows} - stops
+
+
+def suppress(configs: Configs, vocabulary: Vocabulary, barred: set[int]) -> None:
+    """Have `generate` never write these tokens, and always be free to stop."""
+    stops = stop_ids(configs, vocabulary)
+    if not barred and GENERATION not in configs:
         return
     # Once this file exists, generate takes no ids from config.json.
     model = configs[MODEL] | text_config(configs[MODEL])
     ids = {f"{role}_id": model[f"{role}_id"] for role in ROLES[:3] if f"{role}_id" in model}
     generation = configs.setdefault(GENERATION, ids)
-    suppressed = (twins | set(generation.pop("suppress_tokens", None) or ())) - stops
+    suppressed = (barred | set(generation.pop("suppress_tokens", None) or ())) - stops
     if suppressed:
         generation["suppress_tokens"] = sorted(suppressed)

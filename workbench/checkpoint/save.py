@@ -6,6 +6,8 @@ from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 
+import orjson
+
 from workbench.checkpoint import stock, verify
 from workbench.checkpoint.configs import MODEL, set_rows
 from workbench.checkpoint.probes import probes_for
@@ -17,6 +19,7 @@ from workbench.vocab.save import name_exact_class, save_vocabulary
 
 # A list of what comes along, since a stale vocab.json or tokenizer.model wins in other tools.
 _COMPANIONS = ("*processor_config.json", "LICENSE*", "NOTICE*", "USE_*")
+TOKEN_MAP = "token_map.json"
 
 
 def save_model(subject: Subject, destination: Path, card: str) -> None:
@@ -54,9 +57,29 @@ def _write_small_files(subject: Subject, folder: Path, card: str) -> None:
         write_json(folder / name, config)
     save_vocabulary(subject.vocabulary, folder, subject.checkpoint.defaults["tokenizer"])
     write_text(folder / "README.md", card)
+    if subject.edited_tables:
+        (folder / TOKEN_MAP).write_bytes(orjson.dumps(_token_map(subject)))
     for pattern in _COMPANIONS:
         for file in filter(Path.is_file, subject.checkpoint.folder.glob(pattern)):
             shutil.copyfile(file, folder / file.name)
+
+
+def _token_map(subject: Subject) -> Json:
+    """What further training needs to know."""
+    old, new = subject.checkpoint.vocabulary, subject.vocabulary
+    old_to_new = [
+        same
+        if (same := new.ids.get(piece)) is not None and new.token_bytes[same] == data
+        else new.ids_by_bytes.get(data)
+        for piece, data in zip(old.pieces, old.token_bytes, strict=True)
+    ]
+    kept = set(old_to_new)
+    changed = (subject.origins < 0).nonzero()[0].tolist()
+    return {
+        "old_to_new": old_to_new,
+        "new_rows": [id_ for id_ in range(len(new)) if id_ not in kept],
+        "changed_rows": [id_ for id_ in changed if id_ in kept],
+    }
 
 
 def _load_as_written(subject: Subject, folder: Path, probes: list[str]) -> Json:

@@ -78,6 +78,14 @@ def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list
     return list(_ask("render_chats", templates=list(templates.values()), roles=dict(roles)))
 
 
+def render_messages(
+    template: str, roles: Mapping[str, str], chats: list[list[Json]], prompt: bool
+) -> list[tuple[str, str]]:
+    """For each chat its text, or else why the template refuses it."""
+    arguments = {"template": template, "roles": dict(roles), "chats": chats, "prompt": prompt}
+    return list(_ask("render_messages", **arguments))
+
+
 def load_saved(folder: Path, probes: Sequence[str]) -> Json:
     """What a user gets from a saved folder, and how its tokenizer treats `probes`."""
     return dict(_ask("load_saved", folder=str(folder), probes=probes))

@@ -39,24 +39,43 @@ def class_defaults(folder: str) -> dict[str, Any]:
 
 
 def render_chats(templates: list[str], roles: dict[str, Any]) -> list[str]:
-    from transformers.utils.chat_template_utils import render_jinja_template
-
     texts: list[str] = []
     for template in templates:
         for messages, tools in _CHATS:
             if tools and "tool" not in template:
                 continue
             with suppress(Exception):  # Many templates refuse system messages or tools.
-                texts += render_jinja_template(
-                    [messages],
-                    tools=tools,
-                    chat_template=template,
-                    add_generation_prompt=True,
-                    # Today's date would make tomorrow's replay keep other tokens.
-                    strftime_now=datetime(2025, 1, 1).strftime,
-                    **roles,
-                )[0]
+                texts.append(_render(template, roles, messages, True, tools))
     return texts
+
+
+def render_messages(
+    template: str, roles: dict[str, Any], chats: list[Any], prompt: bool
+) -> list[tuple[str, str]]:
+    results = []
+    for messages in chats:
+        try:
+            results.append((_render(template, roles, messages, prompt), ""))
+        except Exception as error:
+            results.append(("", f"{type(error).__name__}: {error}"))
+    return results
+
+
+def _render(
+    template: str, roles: dict[str, Any], messages: Any, prompt: bool, tools: Any = None
+) -> str:
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    rendered = render_jinja_template(
+        [messages],
+        tools=tools,
+        chat_template=template,
+        add_generation_prompt=prompt,
+        # Today's date would make tomorrow's replay keep other tokens.
+        strftime_now=datetime(2025, 1, 1).strftime,
+        **roles,
+    )
+    return str(rendered[0][0])
 
 
 def load_saved(folder: str, probes: list[str]) -> dict[str, Any]:
@@ -93,7 +112,8 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    questions: dict[str, Any] = {f.__name__: f for f in (class_defaults, render_chats, load_saved)}
+    answers = (class_defaults, render_chats, render_messages, load_saved)
+    questions: dict[str, Any] = {answer.__name__: answer for answer in answers}
     for line in sys.stdin:
         question, arguments = json.loads(line)
         try:

@@ -60,12 +60,13 @@ def short_name(name: str) -> str:
     return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
 
 
-def find_tensors(source: Source) -> dict[str, StoredTensor]:
-    """Every tensor of a model. From the hub, this downloads the weights."""
+def find_tensors(source: Source, wanted: str = "") -> dict[str, StoredTensor]:
+    """The tensors of the shards that hold a name like `wanted`. From the hub, it fetches them."""
     folder = source.path
     files = [SINGLE_FILE]
     if not (folder / SINGLE_FILE).exists() and (folder / INDEX_FILE).exists():
-        files = sorted(set(read_json(folder / INDEX_FILE).get("weight_map", {}).values()))
+        shards = read_json(folder / INDEX_FILE).get("weight_map", {})
+        files = sorted({file for name, file in shards.items() if re.search(wanted, name)})
     for file in files:
         if Path(file).name != file:
             raise WorkbenchError(f"{folder / INDEX_FILE} points outside its folder, to {file}.")

@@ -79,7 +79,7 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
         named = {source.token_bytes[id_] for id_ in old_ids if id_ < len(source)}
         for id_ in setting.ids:
             if id_ >= len(result):
-                if named or setting.role in ROLES:
+                if (named and setting.key not in FILTERS) or setting.role in ROLES:
                     yield f"{setting} is {id_}, beyond the {len(result):,} tokens."
                 continue
             follows = result.token_bytes[id_] in named or id_ == result.role_id(setting.role)
@@ -98,7 +98,7 @@ def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]
         rows = saved[name].shape[0]
         if rows != config["vocab_size"]:
             yield f"{name} has {rows:,} rows, but config.json says {config['vocab_size']:,}."
-        if name in subject.edited_tables and rows != len(subject.vocabulary):
+        if name in subject.edited_tables and rows < len(subject.vocabulary):
             yield f"{name} has {rows:,} rows for {len(subject.vocabulary):,} tokens."
         blocks = float_blocks(saved[name].read()) if name in subject.edited_tables else ()
         if not all(np.isfinite(block).all() for block in blocks):

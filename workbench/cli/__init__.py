@@ -1,5 +1,6 @@
 """The `workbench` command. Each subcommand imports what is heavy only when it runs."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -33,6 +34,8 @@ for _name, _command in _COMMANDS.items():
 
 
 def main() -> None:
+    # torch maps each large tensor afresh, which is slow in small pages.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -16,7 +16,6 @@ from workbench.display.table import progress_line, results_table
 from workbench.display.text import visible
 from workbench.errors import WorkbenchError
 from workbench.runs.events import Event
-from workbench.runs.folder import MODEL
 from workbench.runs.report import Report, fold
 
 _PIPE_WIDTH = 1000
@@ -73,7 +72,7 @@ def conclude(report: Report, folder: Path, *, as_json: bool) -> None:
     if report.outcome != "done":
         raise WorkbenchError(report.error)
     if not as_json:
-        saved = (f"Saved {folder / name}" for name in (MODEL, *report.files))
+        saved = (f"Saved {folder / name}" for name in report.outputs)
         print(visible("\n".join(["", *saved])))
 
 

@@ -16,7 +16,7 @@ from workbench.source import Source
 
 if TYPE_CHECKING:
     from workbench.recipe.document import RecipeDocument
-    from workbench.runs.runner import Plan
+    from workbench.runs.plan import Plan
 
 
 def run(
@@ -50,11 +50,12 @@ def run(
 
     from workbench.cli.output import Monitor, conclude
     from workbench.runs import folder, runner
+    from workbench.runs.plan import prepare
 
     out = out.expanduser() if out else folder.new_folder(document.path)
     # Whatever a plugin prints is progress, and must not mix with the result.
     with Monitor() as monitor, redirect_stdout(sys.stderr):
-        plan = runner.prepare(valid, evaluate=not no_eval, listener=monitor)
+        plan = prepare(valid, evaluate=not no_eval, listener=monitor)
         report = None if dry_run else runner.execute(plan, out, force=force, listener=monitor)
     if report is None:
         folder.check_folder(out, plan.base.checkpoint.folder, force=force)

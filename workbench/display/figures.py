@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, Literal
+from statistics import fmean, stdev
+from typing import Any
 
 from rich.text import Text
 
@@ -13,9 +13,17 @@ from workbench.runs.report import Report
 
 NEGLIGIBLE_DELTA = 0.001
 VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
+LEGENDS = {
+    "bits per byte": "Lower is better. After each score stand its delta against the base, "
+    "and half the width of that delta's 95% interval.",
+    "mean delta over seeds": "With the standard deviation between the seeds.",
+    "group ratios": "One group's mean delta over another's, its 95% interval, and on which side of "
+    "the threshold that lies. It is undefined where the divisor's interval holds zero.",
+}
 _MOST_SCRIPTS = 10
 
-Since = Literal["base", "previous"] | None
+Since = list[int] | None
+"""For each stage, the one that its changes count from."""
 Format = Callable[[Any], str]
 _count: Format = "{:,}".format
 _share: Format = "{:.1%}".format
@@ -64,7 +72,7 @@ def sections(
 
     Changes count from the base, or with `stepwise` from the stage before.
     """
-    since: Since = ("previous" if stepwise else "base") if changes else None
+    since = [stage.parent * stepwise for stage in report.stages] if changes else None
     return [section for section in _sections(report, full, since) if section.rows]
 
 
@@ -78,10 +86,16 @@ def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
     )
     running = report.outcome == "running"
     scores = [
-        (name, [score_cell(stage, running, since == "previous") for stage in d])
+        (name, [score_cell(stage, running, any(since or ())) for stage in d])
         for name, d in domains.items()
     ]
     yield _section("bits per byte", scores, by_domain=True)
+    if since:
+        yield _section("mean delta over seeds", [(n, _over_seeds(report, n)) for n in domains])
+    ratios = dict.fromkeys(name for stage in report.stages for name in stage.ratios)
+    yield _section(
+        "group ratios", [(n, [ratio_cell(s.ratios.get(n)) for s in report.stages]) for n in ratios]
+    )
     for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
         yield _section(
             title,
@@ -114,11 +128,35 @@ def _section(title: str, rows: list[tuple[str, list[Text]]], *, by_domain: bool 
 
 def _cells(stages: list[Json], key: str, show: Format, since: Since = None) -> list[Text]:
     cells = [plain(show(stage[key]) if key in stage else "") for stage in stages]
-    for cell, (previous, stage) in zip(cells[1:], pairwise(stages), strict=True):
-        before = (previous if since == "previous" else stages[0]).get(key)
-        if since and key in stage and before:
+    for cell, stage, other in list(zip(cells, stages, since or (), strict=False))[1:]:
+        if key in stage and (before := stages[other].get(key)):
             cell.append(f" {stage[key] / before - 1:+z.1%}", "dim")
     return cells
+
+
+def _over_seeds(report: Report, domain: str) -> list[Text]:
+    """Each figure stands in the column of its first seed."""
+    series: dict[object, dict[int, float]] = {}
+    for number, stage in enumerate(report.stages):
+        if stage.seed is not None and "delta" in (figures := stage.domains.get(domain, {})):
+            same = (stage.variant, len(report.lineage(number)))
+            series.setdefault(same, {})[number] = figures["delta"]
+    cells = [Text() for _ in report.stages]
+    for deltas in (deltas for deltas in series.values() if len(deltas) > 1):
+        mean, spread = fmean(deltas.values()), stdev(deltas.values())
+        cells[min(deltas)].append(f"{mean:+z.3f}").append(f" ±{spread:.3f}", "dim")
+    return cells
+
+
+def ratio_cell(figures: Json | None) -> Text:
+    """Such as `1.43 (1.38 to 1.49) above 1.15`."""
+    if not figures or figures["ratio"] is None:
+        return Text("undefined" if figures else "", "dim")
+    cell = Text(f"{figures['ratio']:.2f}")
+    if figures["interval"]:
+        cell.append(" ({:.2f} to {:.2f})".format(*figures["interval"]), "dim")
+    side = figures["verdict"].replace("unclear", "unclear against")
+    return cell.append(f" {side} {figures['threshold']:g}")
 
 
 def any_value(value: object) -> str:
@@ -181,5 +219,11 @@ def columns(rows: list[Json]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
+def remarks(report: Report) -> list[str]:
+    """The recipe's notes, and then what the steps said."""
+    notes = [f"{stage.label}: {stage.note}" for stage in report.stages if stage.note]
+    return notes + messages(report)
+
+
 def messages(report: Report) -> list[str]:
-    return [f"{stage.step}: {message}" for stage in report.stages for message in stage.messages]
+    return [f"{stage.label}: {message}" for stage in report.stages for message in stage.messages]

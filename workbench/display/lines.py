@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_REPEATS = 5
 def progress_label(report: Report, progress: events.Progress) -> str:
     if progress.stage is None:
         return progress.label
-    return f"{report.stages[progress.stage].step}: {progress.label}"
+    return f"{report.stages[progress.stage].label}: {progress.label}"
 
 
 def _pause(progress: events.Progress) -> float:
@@ -42,18 +42,18 @@ class PlainLines:
                 total = stage.domains[event.domain]["documents"]
                 delta = f" ({event.figures['delta']:+z.4f})" if "delta" in event.figures else ""
                 score = f"{bits:.4f}{delta} bits per byte"
-                line = f"{stage.step}: {event.domain} {score}, {scored}/{total} documents"
+                line = f"{stage.label}: {event.domain} {score}, {scored}/{total} documents"
                 if scored < total:
                     return line if self._due((event.stage, event.domain)) else None
                 return line if self._due(line, again_after=math.inf) else None
             case events.Point() if self._due((event.stage, event.curve)):
-                return f"{report.stages[event.stage].step}: {event.curve} {event.y:.4f}"
+                return f"{report.stages[event.stage].label}: {event.curve} {event.y:.4f}"
             case events.Note():
-                return f"{report.stages[event.stage].step}: {event.text}"
+                return f"{report.stages[event.stage].label}: {event.text}"
             case events.StageDone():
                 stage = report.stages[event.stage]
                 how = "from the cache" if event.cached else f"in {event.seconds:.1f} s"
-                return f"{stage.step}: {stage.stats['vocab_size']:,} tokens, {how}"
+                return f"{stage.label}: {stage.stats['vocab_size']:,} tokens, {how}"
             case events.Finished():
                 return event.outcome
         return None

@@ -18,7 +18,7 @@ def results_table(report: Report, *, full: bool = False) -> Group:
     table = Table(box=None, pad_edge=False, header_style="bold underline")
     table.add_column(no_wrap=True, max_width=24)
     for stage in report.stages:
-        table.add_column(plain(stage.step), overflow="fold")
+        table.add_column(plain(stage.label), overflow="fold")
     for section in sections(report, full=full):
         if section.title:
             table.add_row(Text(section.title, "bold"))
@@ -33,7 +33,7 @@ def curves(report: Report) -> Iterator[Text]:
     for stage in report.stages:
         for name, points in stage.curves.items():
             values = [y for _, y in points]
-            line = plain(f"{stage.step}: {name} ", "bold")
+            line = plain(f"{stage.label}: {name} ", "bold")
             yield line.append(f"{values[0]:.3f} {sparkline(values)} {values[-1]:.3f}", "not bold")
 
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 
+from workbench.evaluation.bootstrap import group_ratio
 from workbench.evaluation.scored import Document, Scored
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
-from workbench.runs.events import DomainFigures, Event, Note, Progress, WorstDocuments
+from workbench.recipe.schema import EvalSettings, Ratio
+from workbench.runs.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
 from workbench.subject import Subject
 from workbench.vocab.statistics import text_statistics
 
@@ -17,18 +19,23 @@ _LARGEST_ACCELERATOR_ROUND = 1 << 18
 
 
 class Comparison:
-    def __init__(self, texts: Texts, window: int, seed: int, emit: Callable[[Event], None]) -> None:
-        self._texts, self._seed, self._emit = texts, seed, emit
+    def __init__(
+        self, texts: Texts, settings: EvalSettings, seed: int, emit: Callable[[Event], None]
+    ) -> None:
+        self._texts, self._settings, self._seed, self._emit = texts, settings, seed, emit
+        window = settings.window
         self._windows = {name: [list(cut(d, window)) for d in docs] for name, docs in texts.items()}
         self._stages: list[Scored] = []
+        self._parents: list[int] = []
         self._tokens: dict[str, int] = {}
         self._noted: set[tuple[int, str]] = set()
         self._told: set[int] = set()
         """The stages whose figures stand, on the windows as they are cut now."""
 
-    def add(self, subject: Subject, key: str) -> None:
+    def add(self, subject: Subject, key: str, parent: int) -> None:
         """Add a stage. A window too long for its context is cut again, for every stage."""
         stage = len(self._stages)
+        self._parents.append(parent)
         self._stages.append(Scored(subject, key, self._stages[0].subject if stage else subject))
         fits = partial(_fits, subject)
         for name, documents in self._windows.items():
@@ -61,6 +68,8 @@ class Comparison:
         for stage in behind:
             for name in self._windows:
                 self._conclude(stage, name)
+            for ratio in self._settings.ratios if stage else ():
+                self._tell_ratio(stage, ratio)
         self._told.update(behind)
 
     def time_generation(self) -> None:
@@ -118,12 +127,12 @@ class Comparison:
 
     def _publish(self, stage: int, name: str) -> int:
         """Gives the number of bytes that the stage's tokenizer dropped."""
-        own, base, previous = self._stages[stage], self._stages[0], self._stages[max(stage - 1, 0)]
+        own, base, previous = (self._stages[n] for n in (stage, 0, self._parents[stage]))
         ready = [d for d in self._windows[name] if own.has(d) and base.has(d)]
         figures = own.figures(ready)
         if stage:
             figures["delta"], figures["interval"] = own.delta(base, ready, self._seed)
-        if stage > 1 and all(map(previous.has, ready)):
+        if previous is not base and all(map(previous.has, ready)):
             figures["step_delta"], figures["step_interval"] = own.delta(previous, ready, self._seed)
         self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
         return int(figures["dropped_bytes"])
@@ -135,9 +144,18 @@ class Comparison:
                 f"The tokenizer drops {dropped:,} bytes of {name}. They are not counted as scored."
             )
             self._emit(Note(stage=stage, text=text))
-        for other in sorted({0, stage - 1}) if stage else ():
+        for other in sorted({0, self._parents[stage]}) if stage else ():
             worst = self._stages[stage].worst(self._stages[other], self._windows[name])
             self._emit(WorstDocuments(stage=stage, domain=name, against=other, documents=worst))
+
+    def _tell_ratio(self, stage: int, ratio: Ratio) -> None:
+        own, base, domains = self._stages[stage], self._stages[0], self._settings.domains.items()
+        above, below = (
+            [own.paired(base, self._windows[name]) for name, d in domains if d.group == group]
+            for group in (ratio.of, ratio.over)
+        )
+        figures = group_ratio(above, below, ratio.threshold, self._seed)
+        self._emit(RatioFigures(stage=stage, name=f"{ratio.of} / {ratio.over}", figures=figures))
 
 
 def _fits(subject: Subject, window: str) -> bool:

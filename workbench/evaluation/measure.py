@@ -6,7 +6,7 @@ from workbench.cache.keys import model_key
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.errors import WorkbenchError
 from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.texts import Texts, read_texts
+from workbench.evaluation.texts import Texts, as_read_by, read_texts
 from workbench.files import read_json
 from workbench.recipe.schema import EvalSettings
 from workbench.runs.events import DomainFigures, Event, Finished, Note, Started, Statistics
@@ -29,7 +29,7 @@ def inspect_model(source: Source, texts: Texts, emit: Callable[[Event], None]) -
     rows = text_config(read_json(source.path / MODEL, optional=True)).get("vocab_size")
     stats = subject.statistics() if subject else vocabulary_statistics(vocabulary)
     emit(Statistics(stage=0, stats=stats | ({"rows": rows} if rows else {})))
-    for name, documents in texts.items():
+    for name, documents in as_read_by(vocabulary, texts).items():
         emit(DomainFigures(stage=0, domain=name, figures=text_statistics(vocabulary, documents)))
     emit(Finished(outcome="done"))
 
@@ -41,10 +41,10 @@ def evaluate_models(
     texts = read_texts(settings)
     emit(Started(model=sources[0][1].name, stages=[name for name, _ in sources]))
     subjects = [Subject.load(source) for _, source in sources]
-    comparison = Comparison(texts, settings.window, 0, emit)
+    comparison = Comparison(as_read_by(subjects[0].vocabulary, texts), settings, 0, emit)
     for stage, subject in enumerate(subjects):
         emit(Statistics(stage=stage, stats=subject.statistics()))
-        comparison.add(subject, model_key(subject.checkpoint.source))
+        comparison.add(subject, model_key(subject.checkpoint.source), max(stage - 1, 0))
     for stage, subject in enumerate(subjects):
         comparison.score([stage])
         if not settings.speed:  # One body in memory at a time, unless they must take turns.

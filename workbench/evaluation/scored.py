@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.cache.predictions import KnownPredictions
-from workbench.evaluation.bootstrap import paired_interval
+from workbench.evaluation.bootstrap import Pair, difference, paired_interval
 from workbench.evaluation.tally import Score, loss_on_text, summarize
 from workbench.files import Json
 from workbench.runs.events import HitDocument
@@ -47,9 +47,11 @@ class Scored:
     def delta(
         self, other: "Scored", documents: list[Document], seed: int
     ) -> tuple[float, tuple[float, float] | None]:
-        own, theirs = (stage._rows(documents)[:, :2] for stage in (self, other))
-        after, before = (rows[:, 0].sum() / max(rows[:, 1].sum(), 1) for rows in (own, theirs))
-        return float(after - before), paired_interval(own, theirs, seed)
+        pair = self.paired(other, documents)
+        return difference(*pair), paired_interval(*pair, seed)
+
+    def paired(self, other: "Scored", documents: list[Document]) -> Pair:
+        return self._rows(documents)[:, :2], other._rows(documents)[:, :2]
 
     def worst(self, other: "Scored", documents: list[Document]) -> list[HitDocument]:
         """The documents whose bits per byte rose most."""

@@ -15,7 +15,6 @@ from workbench.errors import WorkbenchError
 _BATCH_TOKENS = {"cpu": 1024}
 _ACCELERATOR_BATCH_TOKENS = 8192
 _LEAST_LENGTH_IN_BATCH = 0.85
-_LOGITS_AT_ONCE = 1 << 24
 
 
 @torch.inference_mode()
@@ -59,12 +58,15 @@ def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> Iterator[Predi
     start, lengths = decoder.subject.start_id, list(map(len, sequences))
     states = decoder.batch_states([[start, *ids[:-1]] for ids in sequences])
     targets = torch.tensor(list(chain.from_iterable(sequences)), device=decoder.device)
-    step = max(1, _LOGITS_AT_ONCE // decoder.subject.rows)
-    losses, guesses = [], []
-    for some, wanted in zip(states.split(step), targets.split(step), strict=True):
-        logits = decoder.logits(some)
-        losses.append(torch.nn.functional.cross_entropy(logits, wanted, reduction="none"))
-        guesses.append(logits.max(1).indices)
-    bits = torch.cat(losses).cpu().double().div(math.log(2)).split(lengths)
-    for own_bits, own in zip(bits, torch.cat(guesses).cpu().split(lengths), strict=True):
+    best = torch.full(targets.shape, -torch.inf, device=decoder.device)
+    total, wanted, guesses = best.clone(), best.clone(), torch.zeros_like(targets)
+    for block, logits in decoder.logit_blocks(states):
+        inside = (targets >= block.start) & (targets < block.stop)
+        wanted[inside] = logits[inside, targets[inside] - block.start]
+        top = logits.amax(1)
+        better = top > best
+        best[better], guesses[better] = top[better], logits[better].argmax(1) + block.start
+        total = total.logaddexp(logits.sub_(top[:, None]).exp_().sum(1).log() + top)
+    bits = (total - wanted).cpu().double().div(math.log(2)).split(lengths)
+    for own_bits, own in zip(bits, guesses.cpu().split(lengths), strict=True):
         yield Predictions(own_bits.numpy(), own.numpy())

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workbench.corpus import Corpus
 from workbench.recipe.schema import EvalSettings
 from workbench.step import Step
+
+if TYPE_CHECKING:
+    from workbench.vocab.vocabulary import Vocabulary
 
 Texts = dict[str, list[str]]
 """The documents of each domain."""
@@ -20,9 +24,16 @@ def read_texts(settings: EvalSettings) -> Texts:
     return {name: list(islice(c.documents(), settings.documents)) for name, c in corpora.items()}
 
 
+def as_read_by(vocabulary: "Vocabulary", texts: Texts) -> Texts:
+    """All stages are scored on the same bytes, so chats go through the base's template."""
+    from workbench.chat import through_template
+
+    return {name: list(through_template(vocabulary, own)) for name, own in texts.items()}
+
+
 def shared_documents(settings: EvalSettings, step: Step) -> frozenset[str]:
     """The documents of the recipe's own domains that a corpus of the step holds too."""
-    corpora = [value for _, value in step if isinstance(value, Corpus)]
+    corpora = step.corpora()
     if not (corpora and settings.domains):
         return frozenset()
     scored = frozenset(chain.from_iterable(read_texts(settings).values()))

@@ -13,7 +13,7 @@ from workbench.explore.stages import Give
 from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
 from workbench.runs.events import Event, Progress
-from workbench.runs.runner import prepare
+from workbench.runs.plan import prepare
 from workbench.step import Context
 
 _POINTS = 33
@@ -30,7 +30,7 @@ def curve(give: Give, recipe: str) -> None:
     with downloads.reported_to(tell):
         valid = RecipeDocument.parse(recipe).validate(Registry.installed())
         plan = prepare(valid, evaluate=True, listener=tell)
-    if (subject := load_last(plan.keys[1:-1], plan.base)) is None:
+    if (subject := load_last([stage.key for stage in plan.stages[1:-1]], plan.base)) is None:
         raise WorkbenchError("The curve starts from the earlier steps' result. Run them first.")
     with TemporaryDirectory() as folder:
         context = Context(valid.seed, len(valid.steps), tell, Path(folder).joinpath, Path(folder))

@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
 from transformers.generation.streamers import BaseStreamer
 
+from workbench.chat import chat_prompts
 from workbench.checkpoint.decoder import Decoder
+from workbench.corpus import Chat
 from workbench.explore.stages import Give, find_stage
 from workbench.files import Json
 from workbench.subject import Subject
@@ -23,16 +24,10 @@ def generate(give: Give, stage: Json, text: str, chat: bool) -> None:
 
 def _prompt(subject: Subject, text: str, chat: bool) -> list[int]:
     vocabulary = subject.vocabulary
-    if not (chat and vocabulary.chat_templates):
+    if not (chat and "default" in vocabulary.chat_templates):
         return list(vocabulary.tokenizer.encode(text).ids) or [subject.start_id]
-    stock = PreTrainedTokenizerFast(
-        tokenizer_object=vocabulary.tokenizer,
-        chat_template=dict(vocabulary.chat_templates),
-        **vocabulary.roles,
-    )
-    turns = [{"role": "user", "content": text}]
-    rendered = stock.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
-    return vocabulary.encode([str(rendered)])[0]
+    (rendered,) = chat_prompts(vocabulary, [Chat([{"role": "user", "content": text}])])
+    return vocabulary.encode([rendered])[0]
 
 
 class _Streamer(BaseStreamer):

@@ -130,9 +130,10 @@ class RecipeDocument:
 
     def make_paths_absolute(self, registry: Registry) -> None:
         resolved = self.validate(registry).to_data()
-        del resolved["steps"]
+        del resolved["steps"], resolved["variants"]
         _take_paths(self.data, resolved)
-        for written in self.data.get("steps") or ():
+        chains = [self.data.get("steps"), *(self.data.get("variants") or {}).values()]
+        for written in (entry for entries in chains for entry in entries or ()):
             with suppress(ValidationError):  # Only a disabled step can be wrong here.
                 entry = StepEntry.model_validate(written, context=self._context(registry))
                 _take_paths(written, entry.model_dump(mode="json", by_alias=True))

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from workbench.errors import did_you_mean
-from workbench.recipe.schema import Domain, EvalSettings, Recipe, StepEntry
+from workbench.recipe.schema import Domain, EvalSettings, Limits, Ratio, Recipe, StepEntry
 from workbench.registry import Registry
 
 Place = tuple[str | int, ...]
@@ -26,7 +28,7 @@ class Problem:
 
 def recipe_problems(error: ValidationError, data: Any, registry: Registry) -> Iterator[Problem]:
     for details in error.errors():
-        place = details["loc"]
+        place = tuple(part for part in details["loc"] if part != "[key]")
         if details["type"] == "extra_forbidden":
             yield Problem(place, _unknown_key(place, data, registry))
         else:
@@ -60,11 +62,15 @@ def _unknown_key(place: Place, data: Any, registry: Registry) -> str:
             section = EvalSettings
         case ("eval", "domains", _):
             section = Domain
-        case ("steps", index, "with"):
-            section = registry.steps[data["steps"][index]["use"]]
-        case ("steps", index):
+        case ("eval", "ratios", _):
+            section = Ratio
+        case ("limits",):
+            section = Limits
+        case ("steps", _, "with") | ("variants", _, _, "with"):
+            section = registry.steps[reduce(getitem, place[:-2], data)["use"]]
+        case ("steps", _) | ("variants", _, _):
             section = StepEntry
-            step = registry.steps.get(str(data["steps"][index].get("use")))
+            step = registry.steps.get(str(reduce(getitem, place[:-1], data).get("use")))
             if step and key in _keys(step):
                 return "A step's options go under `with:`."
         case _:

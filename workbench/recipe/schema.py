@@ -1,12 +1,17 @@
 """What a recipe says, once it is validated. Paths in it are absolute."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    FiniteFloat,
+    NonNegativeInt,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -18,6 +23,7 @@ from pydantic import (
 )
 
 from workbench.corpus import Corpus
+from workbench.errors import did_you_mean
 from workbench.source import Source
 from workbench.step import Step
 
@@ -90,30 +96,81 @@ class Domain(_Section):
         return {"text": value} if isinstance(value, str | list) else value
 
 
+class Ratio(_Section):
+    of: str
+    over: str
+    threshold: float = Field(default=1.0, allow_inf_nan=False)
+
+
 class EvalSettings(_Section):
     documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
     window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
     speed: bool = Field(default=False, description="Time token-by-token generation too.")
     domains: dict[str, Domain] = {}
     """With none, the built-in sample is scored."""
+    ratios: list[Ratio] = []
+
+    @field_validator("ratios")
+    @classmethod
+    def _of_known_groups(cls, ratios: list[Ratio], info: ValidationInfo) -> list[Ratio]:
+        groups = {domain.group or "" for domain in info.data.get("domains", {}).values()}
+        for group in (group for ratio in ratios for group in (ratio.of, ratio.over)):
+            if "domains" in info.data and group not in groups:
+                raise ValueError(f"No domain has the group '{group}'.{did_you_mean(group, groups)}")
+        return ratios
+
+
+def _delta_limit(value: Any) -> Any:
+    kind = dict[str, FiniteFloat] if isinstance(value, dict) else FiniteFloat
+    return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
+
+
+class Limits(_Section):
+    delta: Annotated[float | dict[str, float] | None, BeforeValidator(_delta_limit)] = None
+    """For all domains, or by domain."""
+    file_mb: float | None = Field(default=None, gt=0)
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w.+ -]{0,38}[\w+])?", name):
+        raise ValueError("A variant names a folder: use up to 40 letters, digits, spaces and .+-_")
+    return name
+
+
+Steps = Annotated[
+    list[Annotated[StepEntry, WrapValidator(_unless_disabled)]],
+    BeforeValidator(lambda steps: [] if steps is None else steps),
+    AfterValidator(lambda steps: list(filter(None, steps))),
+]
 
 
 class Recipe(_Section):
     version: Literal[1] = 1
     model: Source
     seed: int = Field(default=0, ge=0)
-    steps: list[Annotated[StepEntry, WrapValidator(_unless_disabled)]] = []
+    seeds: list[NonNegativeInt] = []
+    """The steps run under each of these, in place of `seed`."""
+    steps: Steps = []
+    variants: dict[Annotated[str, AfterValidator(_folder_name)], Steps] = {}
+    """Each goes on from the result of `steps`."""
     eval: EvalSettings = EvalSettings()
+    limits: Limits = Limits()
 
-    @field_validator("steps")
+    @field_validator("limits")
     @classmethod
-    def _enabled_only(cls, steps: list[StepEntry | None]) -> list[StepEntry]:
-        return list(filter(None, steps))
+    def _on_known_domains(cls, limits: Limits, info: ValidationInfo) -> Limits:
+        if isinstance(limits.delta, dict) and "eval" in info.data:
+            known = info.data["eval"].domains
+            if name := next((name for name in limits.delta if name not in known), None):
+                raise ValueError(f"eval has no domain '{name}'.{did_you_mean(name, known)}")
+        return limits
 
     def pinned(self) -> Self:
         """The same recipe, with each hub name tied to the commit that it stands for now."""
         steps = [entry.pinned() for entry in self.steps]
-        return self.model_copy(update={"model": self.model.pinned(), "steps": steps})
+        variants = {name: [entry.pinned() for entry in own] for name, own in self.variants.items()}
+        pinned = {"model": self.model.pinned(), "steps": steps, "variants": variants}
+        return self.model_copy(update=pinned)
 
     def to_data(self) -> dict[str, Any]:
         """Plain data with every default written out."""

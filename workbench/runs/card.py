@@ -5,10 +5,10 @@ import re
 from workbench.display.markdown import escape
 from workbench.files import read_text
 from workbench.recipe.schema import Recipe
-from workbench.runs.report import Report
+from workbench.runs.report import Stage
 
 
-def model_card(recipe: Recipe, report: Report) -> str:
+def model_card(recipe: Recipe, chain: list[Stage]) -> str:
     source = recipe.model
     metadata = [
         "library_name: transformers",
@@ -20,7 +20,7 @@ def model_card(recipe: Recipe, report: Report) -> str:
     if (source.path / "README.md").is_file():
         header = read_text(source.path / "README.md").partition("\n---")[0]
         metadata += re.findall(r"^license\w*: *[^\s>|].*", header, re.MULTILINE)
-    stages = [f"| {escape(s.step)} | {s.stats['vocab_size']:,} |" for s in report.stages]
+    stages = [f"| {escape(s.step)} | {s.stats['vocab_size']:,} |" for s in chain]
     lines = [
         *("---", *metadata, "---", ""),
         f"# {escape(source.name)}, with a changed vocabulary",

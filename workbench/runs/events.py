@@ -1,4 +1,4 @@
-"""All that a run says, as typed events. Stage 0 is the base model, and stage n follows step n."""
+"""All that a run says, as typed events. Stage 0 is the base model, and each step adds one."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,17 @@ class _Event(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
 
 
+class Place(_Event):
+    """Where a stage stands in a study."""
+
+    parent: int = 0
+    variant: str = ""
+    """Empty for a step that all variants share."""
+    last: bool = False
+    seed: int | None = None
+    """None unless there are several seeds, and the stage depends on which."""
+
+
 class Started(_Event):
     kind: Literal["started"] = "started"
     model: str
@@ -19,6 +30,8 @@ class Started(_Event):
     """The recipe's own note on each stage."""
     keys: list[str] = []
     """What names each stage in the cache."""
+    places: list[Place] = []
+    """With none, each stage follows the one before."""
 
 
 class Progress(_Event):
@@ -42,6 +55,13 @@ class DomainFigures(_Event):
     kind: Literal["domain"] = "domain"
     stage: int
     domain: str
+    figures: dict[str, Any]
+
+
+class RatioFigures(_Event):
+    kind: Literal["ratio"] = "ratio"
+    stage: int
+    name: str
     figures: dict[str, Any]
 
 
@@ -99,6 +119,8 @@ class FileSaved(_Event):
 
     kind: Literal["file"] = "file"
     name: str
+    stage: int | None = None
+    """For a variant's model, the stage that it is."""
 
 
 class Finished(_Event):
@@ -114,6 +136,7 @@ Event = (
     | Progress
     | Statistics
     | DomainFigures
+    | RatioFigures
     | WorstDocuments
     | Note
     | Listing

@@ -19,11 +19,12 @@ MODEL = "model"
 RECIPE = "recipe.yaml"
 REPORT = "report.json"
 SUMMARY = "report.md"
+PAGE = "report.html"
 EVENTS = "events.jsonl"
 LOG = "log.txt"
 CONSOLE = ".console"
 """What a run that the app started writes to stderr."""
-_OWN = (MODEL, RECIPE, REPORT, SUMMARY, LOG, EVENTS)
+_OWN = (MODEL, RECIPE, REPORT, SUMMARY, PAGE, LOG, EVENTS)
 _STAGING = ".files.partial"
 REPLACEMENT = ".replacement"
 
@@ -54,16 +55,16 @@ class EventReader:
 def check_folder(folder: Path, source: Path, *, force: bool) -> None:
     """Refuse a folder where a run would overwrite the source, a finished run or others' files."""
     place, source = folder.resolve(), source.resolve()
-    if place.is_relative_to(source) or source.is_relative_to(place / MODEL):
-        raise UsageError(
-            f"Saving to {folder} would write to the source model. Choose another --out."
-        )
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Choose another --out.")
     try:
-        finished, ours = _is_finished(folder), (folder / EVENTS).exists()
+        finished, ours, names = _is_finished(folder), (folder / EVENTS).exists(), _run_files(folder)
     except ValidationError:
-        finished = ours = False
+        finished, ours, names = False, False, [MODEL]
+    if place.is_relative_to(source) or any(source.is_relative_to(place / name) for name in names):
+        raise UsageError(
+            f"Saving to {folder} would write to the source model. Choose another --out."
+        )
     if not ours and (taken := [name for name in _OWN if (folder / name).exists()]):
         raise UsageError(
             f"{folder} is no run folder, but has its own {taken[0]}. Choose another --out."

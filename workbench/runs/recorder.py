@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
+from workbench.display.html import report_html
 from workbench.display.lines import PlainLines
 from workbench.display.markdown import report_markdown
 from workbench.files import write_text
@@ -23,6 +24,7 @@ class Recorder:
         if isinstance(event, Finished):  # Whoever sees this event will look for the reports.
             write_text(self._folder / files.REPORT, self.report.model_dump_json(indent=2) + "\n")
             write_text(self._folder / files.SUMMARY, report_markdown(self.report))
+            write_text(self._folder / files.PAGE, report_html(self.report))
         self._append(files.EVENTS, event.model_dump_json())
         self._lines.show(self.report, event)
         self._listener(event)

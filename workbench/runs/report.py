@@ -1,5 +1,6 @@
 """A run's events, folded into the one view that the app, the progress display and reports show."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,17 +12,32 @@ class Stage(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     step: str
+    parent: int = 0
+    variant: str = ""
+    last: bool = Field(default=False, exclude=True)
+    seed: int | None = None
+    """See `events.Place`."""
+    saved: str | None = None
+    """In a study with variants, the name of the folder that holds this stage's model."""
     note: str = ""
     seconds: float | None = None
     """None until the stage is done."""
     cached: bool = False
     stats: dict[str, Any] = {}
     domains: dict[str, dict[str, Any]] = {}
+    ratios: dict[str, dict[str, Any]] = {}
     messages: list[str] = []
     tables: dict[str, list[dict[str, Any]]] = {}
     curves: dict[str, list[tuple[float, float]]] = {}
     worst: dict[tuple[str, int], list[events.HitDocument]] = Field(default={}, exclude=True)
     """By domain, and the stage that they are compared with."""
+
+    @property
+    def label(self) -> str:
+        """A variant's last stage goes by the variant's name."""
+        step = "" if self.variant and self.last else self.step
+        seed = "" if self.seed is None else f"seed {self.seed}"
+        return " ".join(filter(None, (self.variant, step, seed)))
 
 
 class Report(BaseModel):
@@ -40,20 +56,47 @@ class Report(BaseModel):
     keys: list[str] = Field(default=[], exclude=True)
     progress: events.Progress | None = Field(default=None, exclude=True)
 
+    def lineage(self, number: int) -> list[int]:
+        """The stages from the base to this one."""
+        return [*self.lineage(self.stages[number].parent), number] if number else [0]
+
+    def chain(self, number: int) -> list[Stage]:
+        return [self.stages[own] for own in self.lineage(number)]
+
+    @property
+    def result(self) -> int | None:
+        """The stage that is saved as `model/`. Variants are saved under their own names."""
+        if any(stage.saved for stage in self.stages):
+            return None
+        return next((n for n, stage in enumerate(self.stages) if stage.last), len(self.stages) - 1)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the saved models and files."""
+        return list(dict.fromkeys([*([Path(self.saved).name] if self.saved else []), *self.files]))
+
 
 def fold(report: Report, event: events.Event) -> Report:
     """The report after one more event."""
     match event:
         case events.Started():
             notes = dict(enumerate(event.notes))
+            chain = [events.Place(parent=max(i - 1, 0)) for i in range(len(event.stages))]
             stages = [
-                Stage(step=step, note=notes.get(i, "")) for i, step in enumerate(event.stages)
+                Stage(step=step, note=notes.get(i, ""), **dict((event.places or chain)[i]))
+                for i, step in enumerate(event.stages)
             ]
             return Report(model=event.model, stages=stages, keys=event.keys)
         case events.Progress():
             return report.model_copy(update={"progress": event})
         case events.FileSaved():
-            return report.model_copy(update={"files": [*report.files, event.name]})
+            stages = [
+                stage.model_copy(update={"saved": event.name}) if number == event.stage else stage
+                for number, stage in enumerate(report.stages)
+            ]
+            return report.model_copy(
+                update={"files": [*report.files, event.name], "stages": stages}
+            )
         case events.Finished():
             return report.model_copy(update=event.model_dump(exclude={"kind"}) | {"progress": None})
     stages = list(report.stages)
@@ -65,6 +108,8 @@ def fold(report: Report, event: events.Event) -> Report:
         case events.DomainFigures():
             figures = stage.domains.get(event.domain, {}) | event.figures
             change = {"domains": stage.domains | {event.domain: figures}}
+        case events.RatioFigures():
+            change = {"ratios": stage.ratios | {event.name: event.figures}}
         case events.Note():
             change = {"messages": [*stage.messages, event.text]}
         case events.Listing():

@@ -1,21 +1,15 @@
-"""A recipe's way from the source model to the saved one."""
+"""A plan's way from the source model to the saved one."""
 
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
-from workbench.cache.keys import model_key, step_key
-from workbench.cache.store import scratch_folder, size_cap
+from workbench.cache.store import scratch_folder
 from workbench.checkpoint.save import save_model
-from workbench.errors import WorkbenchError
 from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.texts import Texts, read_texts, shared_documents
 from workbench.files import write_text
 from workbench.recipe.document import to_yaml
-from workbench.recipe.schema import Recipe
 from workbench.runs import folder as files
 from workbench.runs.card import model_card
 from workbench.runs.events import (
@@ -27,6 +21,8 @@ from workbench.runs.events import (
     Started,
     Statistics,
 )
+from workbench.runs.limits import check_limits
+from workbench.runs.plan import Plan, blaming, describe
 from workbench.runs.recorder import Recorder
 from workbench.runs.report import Report
 from workbench.runs.stage import restore_stage, run_stage
@@ -34,105 +30,94 @@ from workbench.step import Context
 from workbench.subject import Subject
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A recipe whose inputs are at hand, and whose steps have passed their checks."""
-
-    recipe: Recipe
-    base: Subject
-    texts: Texts
-    """Empty when nothing is to be scored."""
-    held_out: list[frozenset[str]]
-    """For each stage, the evaluation documents that its step's corpora hold."""
-    keys: list[str]
-    """What names each stage's results in the cache."""
-
-
-def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
-    """All that can fail early. It writes nothing, so an earlier run outlives such a failure."""
-    size_cap()  # A wrong setting is told before the work.
-    texts = read_texts(recipe.eval) if evaluate else {}
-    listener(Progress(label=f"loading {recipe.model.name}"))
-    base = Subject.load(recipe.model)
-    vocabulary, held_out, keys = base.vocabulary, [frozenset[str]()], [model_key(recipe.model)]
-    for stage, entry in enumerate(recipe.steps, 1):
-        with _blaming(stage, entry.use):
-            entry.step.check(base, vocabulary)
-            vocabulary = entry.step.foresee(vocabulary)
-            held_out.append(shared_documents(recipe.eval, entry.step))
-            keys.append(step_key(keys[-1], entry.step, recipe.seed, held_out[-1]))
-    return Plan(recipe, base, texts, held_out, keys)
-
-
 def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
     """Run the plan into `folder`. Once it has started, a failure is told in the report."""
     with files.claim(folder, plan.base.checkpoint.folder, force=force) as claim:
         recorder = Recorder(claim.work, listener)
         try:
-            _run(plan, claim, recorder)
-            end = Finished(outcome="done", saved=str(folder / files.MODEL))
+            subjects = _run_stages(plan, claim, recorder)
+            check_limits(plan, recorder.report)
+            end = Finished(
+                outcome="done", saved=str(folder / _save(plan, subjects, claim, recorder))
+            )
         except KeyboardInterrupt:
             end = Finished(outcome="cancelled")
         except Exception as error:
             recorder.log(traceback.format_exc())
             end = Finished(
-                outcome="failed", error=f"{_describe(error)}\nThe log is {claim.work / files.LOG}."
+                outcome="failed", error=f"{describe(error)}\nThe log is {claim.work / files.LOG}."
             )
         recorder.emit(end)
         return recorder.report
 
 
-def _run(plan: Plan, claim: files.Claim, recorder: Recorder) -> None:
-    recipe, folder, emit = plan.recipe, claim.work, recorder.emit
-    stages = ["base", *(entry.use for entry in recipe.steps)]
-    notes = ["", *(entry.note for entry in recipe.steps)]
-    emit(Started(model=recipe.model.name, stages=stages, notes=notes, keys=plan.keys))
-    write_text(folder / files.RECIPE, to_yaml(recipe.pinned().to_data()))
-
-    subject, comparison = plan.base, None
-    for stage, name in enumerate(stages):
-        began = time.monotonic()
-        emit(Progress(stage=stage, label="working"))
-        key, restored = plan.keys[stage], None
-        context = Context(
-            recipe.seed, stage, emit, claim.stage_file, scratch_folder(key), plan.held_out[stage]
+def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subject]:
+    recipe, emit = plan.recipe, recorder.emit
+    emit(
+        Started(
+            model=recipe.model.name,
+            stages=[stage.name for stage in plan.stages],
+            notes=[stage.entry.note if stage.entry else "" for stage in plan.stages],
+            keys=[stage.key for stage in plan.stages],
+            places=[stage.place for stage in plan.stages],
         )
+    )
+    write_text(claim.work / files.RECIPE, to_yaml(recipe.pinned().to_data()))
+    comparison = Comparison(plan.texts, recipe.eval, recipe.seed, emit)
+    subjects: list[Subject] = []
+    for number, stage in enumerate(plan.stages):
+        began, subject, restored = time.monotonic(), plan.base, None
+        emit(Progress(stage=number, label="working"))
+        context = _context(plan, number, claim, emit)
         if shared := len(context.held_out):
             context.note(f"Its corpus holds {shared:,} of the evaluation documents.")
-        if stage:
-            step = recipe.steps[stage - 1].step
-            with _blaming(stage, name):
-                restored = restore_stage(step, subject, context, key)
-                subject = restored or run_stage(step, subject, context, key)
+        if stage.entry:
+            step, before = stage.entry.step, subjects[stage.place.parent]
+            with blaming(stage.depth, stage.name, stage.place.variant):
+                restored = restore_stage(step, before, context, stage.key)
+                subject = restored or run_stage(step, before, context, stage.key)
+        subjects.append(subject)
         # A step's own figures win, such as the size of the file that it wrote.
-        stats = subject.statistics() | recorder.report.stages[stage].stats
-        emit(Statistics(stage=stage, stats=stats))
+        stats = subject.statistics() | recorder.report.stages[number].stats
+        emit(Statistics(stage=number, stats=stats))
         if plan.texts:
-            comparison = comparison or Comparison(plan.texts, recipe.eval.window, recipe.seed, emit)
-            comparison.add(context.scored or subject, key)
-            if stage or not recipe.steps:  # The base waits, to be scored beside the first step.
-                comparison.score(range(stage + 1))
+            comparison.add(context.scored or subject, stage.key, stage.place.parent)
+            if number or len(plan.stages) == 1:  # The base is scored beside the first step.
+                comparison.score(range(number + 1))
         seconds = round(time.monotonic() - began, 2)
-        emit(StageDone(stage=stage, seconds=seconds, cached=restored is not None))
-
-    if comparison and recipe.eval.speed:
+        emit(StageDone(stage=number, seconds=seconds, cached=restored is not None))
+    if plan.texts and recipe.eval.speed:
         comparison.time_generation()
+    return subjects
 
-    emit(Progress(label="saving and verifying the model"))
-    save_model(subject, folder / files.MODEL, model_card(recipe, recorder.report))
+
+def _context(plan: Plan, number: int, claim: files.Claim, emit: Callable[[Event], None]) -> Context:
+    """A step knows only its place in its own chain, so that a study changes none of its results."""
+    stage = plan.stages[number]
+
+    def emit_here(event: Event) -> None:
+        emit(event.model_copy(update={"stage": number}) if getattr(event, "stage", 0) else event)
+
+    def output(name: str) -> Path:
+        seed = "" if stage.place.seed is None else f"seed-{stage.place.seed}"
+        return claim.stage_file("-".join(filter(None, (stage.place.variant, seed, name))))
+
+    scratch = scratch_folder(stage.key)
+    return Context(stage.seed, stage.depth, emit_here, output, scratch, stage.held_out)
+
+
+def _save(plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Recorder) -> str:
+    """Each variant is saved under its first seed. Gives the name of the first one's folder."""
+    names = []
+    for variant, (number, *_) in plan.ends.items():
+        recorder.emit(Progress(label=f"saving and verifying {variant or 'the model'}"))
+        names.append(claim.free_name(f"{files.MODEL}-{variant}") if variant else files.MODEL)
+        if variant:
+            recorder.emit(FileSaved(name=names[-1], stage=number))
+        card = model_card(plan.recipe, recorder.report.chain(number))
+        save_model(subjects[number], claim.work / names[-1], card)
     for file in claim.staged_files():
         name = claim.free_name(file.name)  # Someone may have taken it during the run.
-        emit(FileSaved(name=name))
-        file.rename(folder / name)
-
-
-@contextmanager
-def _blaming(stage: int, name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise WorkbenchError(f"Step {stage} ({name}): {_describe(error)}") from error
-
-
-def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
+        recorder.emit(FileSaved(name=name))
+        file.rename(claim.work / name)
+    return names[0]

@@ -133,9 +133,12 @@ class Workbench(App[None]):
         if not hasattr(self, "work"):
             return
         (kind, index), steps = self.recipe_list.place, self.work.draft.steps
-        hint = "Press r to run the recipe." if steps else "Press a to add a step."
+        ready = steps or self.work.draft.variants
+        hint = "Press r to run the recipe." if ready else "Press a to add a step."
         if kind == "step" and has_curve(self.registry.steps.get(str(steps[index]["use"]))):
             hint = "Press z to choose its size on a curve, or r to run the recipe."
+        elif kind == "variant":
+            hint = "Press enter to edit the variants in $EDITOR, or r to run the study."
         elif kind in ("eval", "domain"):
             hint = "Press n to add a domain: your own text to score."
         self._main.query_one("#status", Static).update(self._status.line(self.work, hint))

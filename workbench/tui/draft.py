@@ -18,6 +18,8 @@ from workbench.source import Source
 from workbench.tui.step_blocks import with_steps_in_order
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
+OUTSIDE_FORM = {"domains", "ratios"}
+"""The parts of `eval` that its form leaves alone."""
 
 
 class Draft:
@@ -52,6 +54,17 @@ class Draft:
         return steps
 
     @property
+    def variants(self) -> dict[Any, list[str]]:
+        """The names of each one's steps."""
+        written = self.document.data.get("variants")
+        return {
+            name: [str(step["use"]) for step in own if _is_step(step)]
+            if isinstance(own, list)
+            else []
+            for name, own in (written.items() if isinstance(written, dict) else ())
+        }
+
+    @property
     def evaluation(self) -> Json:
         return self.document.data.get("eval") or {}
 
@@ -76,6 +89,7 @@ class Draft:
         step = self.steps[index]
         last = {"use": step["use"], "with": dict(step.get("with") or {}) | options}
         data = dict(self.document.data) | {"steps": [*self.steps[:index], last]}
+        data |= dict.fromkeys(("variants", "seeds", "limits"))
         return RecipeDocument(data, self.document.path).validate(self._registry)
 
     def was_read_from(self, path: Path) -> bool:
@@ -140,7 +154,7 @@ class Draft:
     def set_evaluation(self, options: Json) -> None:
         with self._change():
             section = self._section(self.document.data, "eval")
-            _assign(section, options | {key: section[key] for key in section.keys() & {"domains"}})
+            _assign(section, options | {key: section[key] for key in section.keys() & OUTSIDE_FORM})
 
     def set_domain(self, old: Any, name: str | None, options: Json) -> None:
         """Without `old` the domain is new, and without `name` it is deleted."""

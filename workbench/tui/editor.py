@@ -16,7 +16,7 @@ from workbench.recipe.schema import Domain, EvalSettings
 from workbench.registry import Registry
 from workbench.step import Step
 from workbench.tui.dialogs import Choose, Prompt, confirmation
-from workbench.tui.draft import RECIPE_SUFFIXES, Draft
+from workbench.tui.draft import OUTSIDE_FORM, RECIPE_SUFFIXES, Draft
 from workbench.tui.form import Form
 from workbench.tui.inputs import Completer
 from workbench.tui.offers import cached_models
@@ -50,13 +50,15 @@ class Editor:
                 return await self._edit_step(str(self._draft.steps[index]["use"]), index)
             case ("domain", name):
                 return await self.edit_domain(name)
+            case ("variant", _):
+                await self.external()
             case ("eval", _):
                 form = Form(
                     "Evaluation",
                     EvalSettings,
                     self._draft.evaluation,
                     self._base,
-                    without="domains",
+                    without=OUTSIDE_FORM,
                 )
                 if filled := await self._app.push_screen_wait(form):
                     self._draft.set_evaluation(filled[0])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Container
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -47,7 +48,10 @@ class Field(Static):
                 compact=True,
             )
         else:
-            placeholder = "required" if option.required else _as_text(option.default)
+            empty = option.default in ({}, [])
+            placeholder = (
+                "required" if option.required else _as_text(None if empty else option.default)
+            )
             self._input = (
                 PathLine(_as_text(value), Completer(base, cached_models()), placeholder=placeholder)
                 if option.is_path
@@ -69,7 +73,8 @@ class Field(Static):
         text = self._input.value.strip()
         if self._input.value == _as_text(self._given):
             return self._given
-        if not text or self.option.type == "string":
+        is_section = self.option.is_path and text.startswith("{")
+        if not text or (self.option.type == "string" and not is_section):
             lines = "\n" in f"{self._given}{self.option.default}"  # Those were shown as escapes.
             return (text.replace("\\n", "\n") if lines else text) or None
         if self.option.type == "list":
@@ -128,11 +133,11 @@ class Form(Dialog[tuple[dict[str, Any], str]]):
         base: Path,
         extra: dict[str, str] | None = None,
         extra_value: str | None = None,
-        without: str = "",
+        without: Container[str] = (),
     ) -> None:
         super().__init__(heading)
         self._model, self._base = model, base
-        options = [option for option in options_of(model) if option.name != without]
+        options = [option for option in options_of(model) if option.name not in without]
         self._fields = [Field(option, given.get(option.name), base) for option in options]
         self._extra = [
             Field(Option(name, "string", meaning, False, None, []), extra_value, base)

@@ -19,7 +19,11 @@ class View:
 
     @property
     def name(self) -> str:
-        return self.report.stages[self.stage].step if self.report.stages else "base"
+        return self.report.stages[self.stage].label if self.report.stages else "base"
+
+    @property
+    def against(self) -> int:
+        return self.report.stages[self.stage].parent if self.stepwise else 0
 
 
 class Pane(Vertical):

@@ -13,10 +13,10 @@ from workbench.recipe.schema import is_enabled
 from workbench.registry import Registry
 from workbench.runs.report import Report
 from workbench.tui.dialogs import Choices
-from workbench.tui.draft import Draft
+from workbench.tui.draft import OUTSIDE_FORM, Draft
 
 Place = tuple[str, Any]
-"""A row of the recipe: `base`, `eval`, a `step` by its index, or a `domain` by its name."""
+"""A row of the recipe: `base`, `eval`, a `step` by index, or a `variant` or `domain` by name."""
 
 
 class RecipeList(Choices):
@@ -44,7 +44,21 @@ class RecipeList(Choices):
             stage += is_enabled(step)
             status = _status(report, stage) if is_enabled(step) else "disabled"
             rows["step", index] = (str(step["use"]), _options_line(step.get("with") or {}), status)
-        settings = {key: value for key, value in draft.evaluation.items() if key != "domains"}
+        for name, steps in draft.variants.items():
+            own = [
+                n for n, s in enumerate(report.stages if report else ()) if s.variant == str(name)
+            ]
+            at = next(
+                (n for n in own if report and report.stages[n].seconds is None), max(own, default=0)
+            )
+            rows["variant", name] = (
+                f"├ {name}",
+                ", ".join(steps),
+                _status(report, at) if at else "",
+            )
+        settings = {
+            key: value for key, value in draft.evaluation.items() if key not in OUTSIDE_FORM
+        }
         sample = "on the built-in sample " * (not draft.domains)
         rows["eval", None] = ("eval", sample + _options_line(settings), "")
         for name, domain in draft.domains.items():

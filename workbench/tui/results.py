@@ -32,7 +32,7 @@ class Results(Pane):
     def draw(self, view: View) -> None:
         report, width = view.report, self._rows.columns
         parts = sections(report, full=True, stepwise=view.stepwise)
-        grid = Grid([stage.step for stage in report.stages], parts, width, view.stage)
+        grid = Grid([stage.label for stage in report.stages], parts, width, view.stage)
         problem = view.work.problem or report.error
         lines: list[Line] = [
             (line, None) for line in wrapped(plain(problem or "", "bold red"), width)
@@ -56,11 +56,11 @@ class Results(Pane):
     def on_rows_chosen(self, event: Rows.Chosen) -> None:
         assert self.view
         view, domain = self.view, self._domains[event.index]
-        against = view.stage - 1 if view.stepwise else 0
+        against = view.against
         if not domain:
             self.notify("Press enter on a domain to see its worst-hit documents.")
         elif documents := view.report.stages[view.stage].worst.get((domain, against)):
-            title = f"{domain}: {view.name} against {view.report.stages[against].step}"
+            title = f"{domain}: {view.name} against {view.report.stages[against].label}"
             self.app.push_screen(Documents(title, documents))
         else:
             self.notify("Worst-hit documents come once a step is scored. Pick one with [ and ].")
@@ -71,7 +71,7 @@ def _training(view: View, width: int) -> Iterator[Text]:
     stage = view.report.stages[progress.stage] if progress and progress.stage else None
     if stage and stage.curves and not stage.domains:
         name, points = next(reversed(stage.curves.items()))
-        yield plain(f"{stage.step}: {name}", "bold")
+        yield plain(f"{stage.label}: {name}", "bold")
         yield from line_chart({"•": points}, min(width, 72), 6, "{:.3f}".format)
 
 
@@ -81,7 +81,7 @@ def _bars(view: View, width: int) -> Iterator[Line]:
     known = {name: change for name, change in changes.items() if change}
     if not known:
         return
-    against = view.report.stages[view.stage - 1 if view.stepwise else 0].step
+    against = view.report.stages[view.against].label
     yield (
         plain(f"{view.name} against {against}", "bold").append(
             " (enter: worst hit)", "not bold dim"

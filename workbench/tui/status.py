@@ -8,7 +8,6 @@ from rich.text import Text
 from workbench.display.charts import progress_bar
 from workbench.display.lines import progress_label
 from workbench.display.text import plain, short_path
-from workbench.runs.folder import MODEL
 from workbench.tui.work import Work
 
 _ENDINGS = {
@@ -29,8 +28,9 @@ def ending(work: Work) -> str | None:
     if work.run and work.running:
         return f"The run goes on. To follow it: workbench watch {short_path(work.run.folder)}"
     if work.run and work.report.outcome == "done":
-        files = ", ".join([f"{MODEL}/", *work.report.files])
-        return f"Saved in {short_path(work.run.folder)}: {files}"
+        folder = work.run.folder
+        files = ", ".join(name + "/" * (folder / name).is_dir() for name in work.report.outputs)
+        return f"Saved in {short_path(folder)}: {files}"
     return None
 
 

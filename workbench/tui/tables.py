@@ -38,7 +38,7 @@ class Tables(Pane):
 
     def draw(self, view: View) -> None:
         tables = [
-            (f"{s.step}: {t}", rows) for s in view.report.stages for t, rows in s.tables.items()
+            (f"{s.label}: {t}", rows) for s in view.report.stages for t, rows in s.tables.items()
         ]
         title, rows = tables[self._turn % len(tables)] if tables else ("", [])
         wanted, names = self._search.value.casefold(), columns(rows[:1000])

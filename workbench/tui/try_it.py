@@ -45,7 +45,7 @@ class TryIt(Pane):
     def draw(self, view: View) -> None:
         model, _ = view.work.model_and_evaluation()
         ready = [n for n, stage in enumerate(view.report.stages) if stage.stats] or [0]
-        names = [stage.step for stage in view.report.stages] or ["base"]
+        names = [stage.label for stage in view.report.stages] or ["base"]
         stages = [(names[number], view.work.stage(number, model)) for number in ready]
         if stages != self._stages:
             self._stages = stages

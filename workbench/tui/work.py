@@ -139,7 +139,9 @@ class Work:
         """How the helper finds a stage."""
         report = self.report
         keys = report.keys or [""] * len(report.stages)
-        steps = [[stage.step, key] for stage, key in zip(report.stages, keys, strict=True)]
-        last = self.run and number and number == len(steps) - 1 and report.outcome == "done"
-        saved = str(self.run.folder.absolute() / files.MODEL) if self.run and last else None
-        return {"model": model, "steps": steps[1 : number + 1], "saved": saved}
+        steps = [[report.stages[own].step, keys[own]] for own in report.lineage(number)[1:]]
+        saved = None
+        if self.run and number and report.outcome == "done":
+            name = report.stages[number].saved or (number == report.result and files.MODEL)
+            saved = str(self.run.folder.absolute() / name) if name else None
+        return {"model": model, "steps": steps, "saved": saved}

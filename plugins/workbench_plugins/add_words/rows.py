@@ -9,11 +9,11 @@ from workbench_plugins.add_words.distill import distill
 from workbench_plugins.add_words.matrices import refine_matrices
 from workbench_plugins.add_words.merging import Merges
 from workbench_plugins.add_words.projection import projected_rows
-from workbench_plugins.add_words.sampling import write_about
 from workbench_plugins.training.inputs import Inputs, middle_layer
 from workbench_plugins.training.loop import Trainer
 from workbench_plugins.training.refine import cached_outputs, refine
 from workbench_plugins.training.text import TrainingText
+from workbench_plugins.training.writing import write_about
 
 _LEAST_TOKENS, _TOKENS_A_ROW, _MOST_TOKENS = 8_000, 100, 56_000
 _SAMPLED_SHARE, _DISTILLED_SHARE, _CALIBRATION_SHARE = 0.5, 0.4, 0.15

@@ -31,6 +31,7 @@ class Prune(Step):
     """
 
     name: ClassVar[str] = "prune"
+    seeded: ClassVar[bool] = False
 
     corpus: Corpus | None = Field(default=None, description="Text whose tokens are kept.")
     size: int | None = Field(

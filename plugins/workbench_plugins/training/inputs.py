@@ -64,7 +64,7 @@ class Inputs:
             teacher.embedding[torch.tensor(pair)],
         )
         scale = float(entered.diff(dim=0).norm() / rows.float().diff(dim=0).norm())
-        return teacher.last_states(prefix, self._pieces, [round(teacher.depth / 8)])[0] / scale
+        return teacher.last_states(prefix, self.pieces, [round(teacher.depth / 8)])[0] / scale
 
     def match_states(self, name: str, start: Tensor, tokens: int) -> Tensor:
         """Each row learns to give the middle state of its old pieces."""
@@ -165,15 +165,19 @@ class Inputs:
         return self.decoder.states(prefix, alone, layers, inputs=inputs)
 
     @cached_property
-    def _pieces(self) -> list[list[int]]:
+    def pieces(self) -> list[list[int]]:
+        """Each row's token, as the teacher reads it."""
         data = [self.text.vocabulary.token_bytes[id_] for id_ in self.text.ids.tolist()]
         encoded = self.teacher.subject.vocabulary.encode_bytes(data)
-        return [ids or [self.teacher.subject.start_id] for ids in encoded]
+        rows = self.teacher.subject.rows
+        return [
+            [id_ for id_ in ids if id_ < rows] or [self.teacher.subject.start_id] for ids in encoded
+        ]
 
     @cached_property
     def _prefixes(self) -> list[tuple[list[int], list[int]]]:
         """A few bits of text, in the new tokens and in the teacher's."""
-        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(self._pieces) + 1)
+        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(self.pieces) + 1)
         new = [self.text.lead_in(random, _LEAD_IN) for _ in range(count)]
         data = [b"".join(self.text.vocabulary.token_bytes[id_] for id_ in ids) for ids in new]
         old = self.teacher.subject.vocabulary.encode_bytes(data)
@@ -190,7 +194,7 @@ class Inputs:
         layer = [middle_layer(self.teacher)]
         with torch.no_grad():
             return torch.cat(
-                [self.teacher.last_states(p, self._pieces, layer) for _, p in self._prefixes]
+                [self.teacher.last_states(p, self.pieces, layer) for _, p in self._prefixes]
             )
 
     def _head(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:

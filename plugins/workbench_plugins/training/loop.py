@@ -17,8 +17,10 @@ from workbench import Context, WorkbenchError
 
 T = TypeVar("T")
 Random = np.random.Generator
+Best = tuple[float, list[Tensor]]
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _POINTS = 40
+_JUDGEMENTS = 3
 
 
 class Trainer:
@@ -42,18 +44,25 @@ class Trainer:
         optimizers: Sequence[torch.optim.Optimizer],
         loss_of: Callable[[Random], Tensor],
         steps: int,
+        *,
+        warm_up: int = 1,
+        judge: Callable[[], float] | None = None,
     ) -> None:
-        """Rates hold for the first third of the steps, and then fall to zero."""
+        """Rates hold for the first third of the steps, and then fall to zero.
+
+        `judge` gives a held-out loss. It is asked a few times, and the best state is kept.
+        """
         groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         parameters = [parameter for group in groups for parameter in group["params"]]
         rates = [group["lr"] for group in groups]
-        done, points = self._resume(name, parameters, optimizers)
+        done, points, best = self._resume(name, parameters, optimizers)
+        judged = {math.ceil(steps * turn / _JUDGEMENTS) for turn in range(1, _JUDGEMENTS + 1)}
         losses, saved_at = [], time.monotonic()
         for step in range(done, steps):
             for group, rate in zip(
                 (g for o in optimizers for g in o.param_groups), rates, strict=True
             ):
-                group["lr"] = rate * min(1, 1.5 * (1 - step / steps))
+                group["lr"] = rate * min(1, (step + 1) / warm_up, 1.5 * (1 - step / steps))
             loss = loss_of(self.random(name, step))
             losses.append(loss.item())
             if not math.isfinite(losses[-1]):
@@ -62,31 +71,36 @@ class Trainer:
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
+            if judge and step + 1 in judged:
+                self.context.plot(f"held-out bits per byte, {name}", step + 1, score := judge())
+                if best is None or score < best[0]:
+                    best = (score, [parameter.detach().clone() for parameter in parameters])
             due = time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS or step + 1 == steps
             if due or len(losses) * _POINTS >= steps:
                 points.append((step + 1, fmean(losses)))
                 losses.clear()
                 if due:
                     states = [optimizer.state_dict() for optimizer in optimizers]
-                    self._save(name, (step + 1, points, parameters, states))
+                    self._save(name, (step + 1, points, best, parameters, states))
                     saved_at = time.monotonic()
                 self.context.plot(f"loss, {name}", *points[-1])
                 self.context.progress(name, step + 1, steps)
+        if best:
+            _assign(parameters, best[1])
 
     def _resume(
         self, name: str, parameters: list[Tensor], optimizers: Sequence[torch.optim.Optimizer]
-    ) -> tuple[int, list[tuple[int, float]]]:
+    ) -> tuple[int, list[tuple[int, float]], Best | None]:
         if (saved := self._load(name)) is None:
-            return 0, []
-        done, points, values, states = saved
-        for parameter, value in zip(parameters, values, strict=True):
-            parameter.data.copy_(value)
+            return 0, [], None
+        done, points, best, values, states = saved
+        _assign(parameters, values)
         for optimizer, state in zip(optimizers, states, strict=True):
             optimizer.load_state_dict(state)
         for point in points:
             self.context.plot(f"loss, {name}", *point)
         self.context.note(f"Resumed after step {done:,} of {name}.")
-        return done, points
+        return done, points, best
 
     def _load(self, name: str) -> Any:
         path = self.context.scratch / name
@@ -97,3 +111,8 @@ class Trainer:
         with NamedTemporaryFile(dir=self.context.scratch, delete=False) as file:
             torch.save(value, file)
         Path(file.name).replace(self.context.scratch / name)
+
+
+def _assign(parameters: list[Tensor], values: list[Tensor]) -> None:
+    for parameter, value in zip(parameters, values, strict=True):
+        parameter.data.copy_(value)

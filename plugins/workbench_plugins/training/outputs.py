@@ -16,7 +16,6 @@ MOST_STATES = 120_000
 _PASSAGE_TOKENS = 80
 _PASSAGES_AT_ONCE = 12
 _CHUNK = 2048
-_LOGITS_AT_ONCE = 1 << 24
 _CALIBRATION_ROUNDS = 8
 # Rarer tokens have too little evidence to move from their calibrated start.
 _MOST_FITTED_ROWS = 1536
@@ -38,6 +37,7 @@ def read_states(
     """The states, the positions that they predict, and the log-sum of the old tokens' logits."""
     length = min(_PASSAGE_TOKENS, (decoder.subject.context_length or _PASSAGE_TOKENS) - 1)
     ids = torch.from_numpy(text.ids).to(decoder.device)
+    hidden = torch.zeros(decoder.subject.rows, device=ids.device).index_fill(0, ids, -1e4)
     parts, done, tokens = [], 0, max(min(tokens, MOST_STATES, 2 * text.size), 1)
     while done < tokens:
         context.progress("reading states, in tokens", done, tokens)
@@ -49,11 +49,8 @@ def read_states(
             [UNSCORED - 1 <= i < len(s) - 1 for s in sequences for i in range(len(s))]
         )
         states = states[useful].float()
-        sums = [
-            decoder.logits(some).index_fill_(1, ids, -torch.inf).logsumexp(1)
-            for some in states.split(max(1, _LOGITS_AT_ONCE // decoder.subject.rows))
-        ]
-        parts.append((states, places[useful], torch.cat(sums)))
+        sums = [(logits + hidden[at]).logsumexp(1) for at, logits in decoder.logit_blocks(states)]
+        parts.append((states, places[useful], torch.stack(sums).logsumexp(0)))
         done += sum(map(len, sequences))
     order = torch.from_numpy(random.permutation(sum(len(part[0]) for part in parts)))
     return [torch.cat(column)[order] for column in zip(*parts, strict=True)]

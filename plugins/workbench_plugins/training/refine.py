@@ -28,7 +28,7 @@ def refine(training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int) -> tu
         fitted = cached_outputs(training, "states", inputs, reading)
         outputs = fitted.fitted("fitting output rows", outputs, training.trainer)
         training.tie = (fitted, outputs)
-        inputs = _serving_both(inputs, outputs, fitted)
+        inputs = serving_both(inputs, outputs, fitted)
         inputs = training.match_states("tying the rows", inputs, matching // 2)
         inputs = training.predict_followers(inputs, outputs, following)
         both = fitted.calibrated(training.read_passages(inputs, outputs, rest))
@@ -55,7 +55,7 @@ def cached_outputs(training: Inputs, name: str, inputs: Tensor, tokens: int) -> 
     return Outputs(decoder, text, *states)
 
 
-def _serving_both(inputs: Tensor, outputs: Tensor, fitted: Outputs) -> Tensor:
+def serving_both(inputs: Tensor, outputs: Tensor, fitted: Outputs) -> Tensor:
     """Where final states hardly vary, a row is free to be the input row."""
     covariance = fitted.covariance.cpu()
     claim = _INPUT_CLAIM * covariance.diagonal().median() * torch.eye(len(covariance))

@@ -16,6 +16,8 @@ UNSCORED = 2
 _GAP = -1
 # The weight of the shorter context's estimate, in occurrences, for contexts of 1 to 4 tokens.
 _BACK_OFF = (100, 30, 15, 10)
+# As Witten and Bell: the more kinds of token follow a context, the less it is trusted.
+_DOUBT = ((2.0, 0.5), (3.0, 1.0), (3.0, 1.0))
 _UNSEEN_COUNT = 0.3
 
 
@@ -56,7 +58,7 @@ class TrainingText:
 
     def anchors(self, random: Random, count: int) -> list[int]:
         """Places of new tokens. Where the text has none, any places."""
-        pool = self._places if len(self._places) else np.flatnonzero(self.tokens != _GAP)
+        pool = self._places if len(self._places) else self._filled
         return list(map(int, random.choice(pool, count)))
 
     def passages(self, random: Random, count: int, length: int) -> list[slice]:
@@ -66,6 +68,28 @@ class TrainingText:
             self.around(place, before, length - before - 1)
             for place, before in zip(self.anchors(random, count), befores, strict=True)
         ]
+
+    def any_passage(self, random: Random, length: int) -> Ids:
+        """The places of a stretch from anywhere in the text."""
+        place = int(random.choice(self._filled))
+        whole = self.around(place, len(self.tokens), len(self.tokens))
+        start = max(whole.start, min(place - length // 2, whole.stop - length))
+        return np.arange(start, min(start + length, whole.stop))
+
+    def alternatives(self, places: Ids, count: int, random: Random) -> Ids:
+        """For each place, tokens that stand elsewhere in the text after the same few tokens.
+
+        They are draws from an n-gram model, which has read far more than the network has time to.
+        """
+        drawn = random.choice(self._filled, (len(places), count))
+        for contexts, members, firsts, sizes, doubts in self._neighbours:
+            own = contexts[places, None]
+            others = sizes[own] - 1
+            chosen = members[firsts[own] + random.integers(others.clip(min=1), size=drawn.shape)]
+            chosen = np.where(chosen == places[:, None], members[firsts[own] + others], chosen)
+            trusted = random.random(drawn.shape) < others / (others + doubts[own])
+            drawn = np.where(trusted, chosen, drawn)
+        return self.tokens.take(drawn)
 
     def lead_in(self, random: Random, length: int) -> list[int]:
         """The tokens before some new token."""
@@ -106,6 +130,24 @@ class TrainingText:
                 ]
                 labels /= (totals[own] + weight)[:, None]
             yield labels
+
+    @cached_property
+    def _filled(self) -> Ids:
+        return np.flatnonzero(self.tokens != _GAP)
+
+    @cached_property
+    def _neighbours(self) -> list[tuple[Ids, Ids, Ids, Ids, NDArray[np.float64]]]:
+        """For each length of context, the places grouped by it, and how little a group counts."""
+        levels, size = [], len(self.vocabulary)
+        for contexts, (factor, power) in zip(self._contexts, _DOUBT, strict=False):
+            own = contexts[self._filled]
+            pairs = np.sort(own * size + self.tokens[self._filled])
+            kinds = np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // size)
+            members, sizes = self._filled[np.argsort(own, kind="stable")], np.bincount(own)
+            levels.append(
+                (contexts, members, np.cumsum(sizes) - sizes, sizes, factor * kinds**power)
+            )
+        return levels
 
     @cached_property
     def _contexts(self) -> list[Ids]:

@@ -1,5 +1,7 @@
 """Where each row of a transplanted vocabulary comes from."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from workbench import Context, Subject, Table, Vocabulary, float_blocks, mean_row
@@ -9,13 +11,14 @@ from workbench_plugins.transplant.target import fit_target
 
 def fvt(step: FvtInit, subject: Subject, context: Context) -> Subject:
     context.progress("re-encoding the target's pieces")
-    target = fit_target(step, subject.vocabulary, context.note)
+    own = step.read_target(subject.vocabulary, context)
+    target = fit_target(step, own, subject.vocabulary, context.note)
     sources = subject.vocabulary.encode_bytes(target.token_bytes)
-    specials = _special_sources(step, subject, target)
+    specials = special_sources(step, subject, own, target)
     raw_bytes = target.fallback_ids - specials.keys()
     pieces = [ids for i, ids in enumerate(sources) if i not in specials and i not in raw_bytes]
     encoded = [len(ids) for ids in pieces if ids]
-    own_specials = sum(id_ < len(step.target) for id_ in specials)
+    own_specials = sum(id_ < len(own) for id_ in specials)
     context.record(
         fvt_pieces=len(encoded),
         mean_source_pieces=sum(encoded) / max(len(encoded), 1),
@@ -27,21 +30,22 @@ def fvt(step: FvtInit, subject: Subject, context: Context) -> Subject:
     if step.bytes == "mean":
         specials |= {id_: [] for id_ in raw_bytes}
     sources = [specials.get(i, ids) for i, ids in enumerate(sources)]
-    _explain(context, target, sources, "the mean of all rows")
+    explain_rows(context, target, sources, "the mean of all rows")
     return subject.replace_vocabulary(target, sources)
 
 
 def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
     context.progress("drawing rows")
-    target = fit_target(step, subject.vocabulary, context.note)
+    own = step.read_target(subject.vocabulary, context)
+    target = fit_target(step, own, subject.vocabulary, context.note)
     shared = subject.vocabulary.ids_by_bytes if step.keep_shared else {}
-    specials = _special_sources(step, subject, target)
+    specials = special_sources(step, subject, own, target)
     sources = [
         specials.get(id_, [shared[data]] if data in shared else [])
         for id_, data in enumerate(target.token_bytes)
     ]
     context.record(random_rows=sources.count([]))
-    _explain(context, target, sources, "random")
+    explain_rows(context, target, sources, "random")
     generator = np.random.default_rng([context.seed, context.stage])
 
     def draw(table: Table, count: int) -> Table:
@@ -56,14 +60,23 @@ def random(step: RandomInit, subject: Subject, context: Context) -> Subject:
     return subject.replace_vocabulary(target, sources, fill=draw)
 
 
-def _explain(context: Context, target: Vocabulary, sources: list[list[int]], fill: str) -> None:
-    rows = (fill, "copied", "the mean of its old pieces")
+def explain_rows(
+    context: Context,
+    target: Vocabulary,
+    sources: list[list[int]],
+    fill: str,
+    mixed: Container[int] = (),
+) -> None:
+    rows = (fill, "copied", "the mean of its old pieces", "a mix of shared tokens")
     reasons = [f"in the new tokenizer; its row is {row}" for row in rows]
-    context.explain(target.pieces, [reasons[min(len(ids), 2)] for ids in sources])
+    context.explain(
+        target.pieces,
+        [reasons[3 if i in mixed else min(len(ids), 2)] for i, ids in enumerate(sources)],
+    )
 
 
-def _special_sources(
-    step: Transplant, subject: Subject, target: Vocabulary
+def special_sources(
+    step: Transplant, subject: Subject, own: Vocabulary, target: Vocabulary
 ) -> dict[int, list[int]]:
     """A special token takes the row of its namesake, or else of the source's token in its role."""
     source = subject.vocabulary
@@ -83,11 +96,15 @@ def _special_sources(
         turn_ends = [id_ for id_ in sorted(stops) if source.pieces[id_] in template]
         end = end if end in turn_ends else next(iter(turn_ends), end)
     for role, row in (("eos_token", end), ("bos_token", begin)):
-        id_ = step.target.role_id(role)
+        id_ = own.role_id(role)
         if id_ is None or row is None:
             continue
         # Generation will stop at the target's EOS, so it needs a row that the model stops with.
         must_stop = (step.specials, role) == ("target", "eos_token")
         if not sources.get(id_) or (must_stop and sources[id_][0] not in stops):
             sources[id_] = [row]
+    for piece, text in step.special_text.items():
+        sources[target.ids[piece]] = (
+            [source.ids[text]] if text in source.added else source.encode_inside([text])[0]
+        )
     return sources

@@ -18,9 +18,9 @@ _SPLIT_WORDS = {
 }
 
 
-def fit_target(step: Transplant, source: Vocabulary, note: Note) -> Vocabulary:
-    """The target's tokens keep their ids. Whatever must be added comes after them."""
-    target = _with_every_byte(step.target, source, note)
+def fit_target(step: Transplant, own: Vocabulary, source: Vocabulary, note: Note) -> Vocabulary:
+    """The target's `own` tokens keep their ids. Whatever must be added comes after them."""
+    target = _with_every_byte(own, source, note)
     if step.specials == "carry":
         target = _with_specials_of(source, target)
     elif "model_max_length" in source.settings:  # The context belongs to the model.

@@ -1,0 +1,37 @@
+"""The `extend` step: its options. `merges.py` finds the merges."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+import workbench
+from workbench import Context, Corpus, Step, hookimpl
+
+
+class Extend(Step):
+    """Go on with the tokenizer's BPE training on your text, and append the new tokens.
+
+    Each new row is the mean of its old pieces. Follow it with calibrate and heal.
+    """
+
+    name: ClassVar[str] = "extend"
+
+    corpus: Corpus = Field(description="Text to learn the merges from.")
+    count: int = Field(default=4000, gt=0, description="How many merges to append.")
+
+    def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        from workbench_plugins.extend.merges import extended
+
+        old = subject.vocabulary
+        vocabulary = extended(old, self.corpus, self.count, context)
+        merges = len(vocabulary.merges) - len(old.merges)
+        context.record(new_merges=merges, new_tokens=len(vocabulary) - len(old))
+        if merges < self.count:
+            context.note(f"The corpus is too small for more than {merges:,} merges.")
+        pieces = old.encode_bytes(vocabulary.token_bytes[len(old) :])
+        return subject.replace_vocabulary(vocabulary, [*([i] for i in range(len(old))), *pieces])
+
+
+@hookimpl
+def workbench_steps() -> list[type[Step]]:
+    return [Extend]

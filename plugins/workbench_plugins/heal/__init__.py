@@ -1,0 +1,54 @@
+"""The steps that mend new rows: their options. `calibration.py` and `healing.py` do the work."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+import workbench
+from workbench import Context, Corpus, Step, hookimpl
+
+
+class Calibrate(Step):
+    """Shift each new token's odds until it is predicted as often as it occurs.
+
+    It takes no gradient, and a tied model stays tied.
+    """
+
+    name: ClassVar[str] = "calibrate"
+
+    corpus: Corpus = Field(description="Text like that which the model will read and write.")
+
+    def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        from workbench_plugins.heal.calibration import calibrate
+
+        return calibrate(self, subject, context)
+
+
+class Heal(Step):
+    """Train the vocabulary's rows for a few minutes, with the rest of the model frozen.
+
+    It holds out some text, and keeps the state that does best on it.
+    """
+
+    name: ClassVar[str] = "heal"
+
+    corpus: Corpus = Field(description="Text or chat messages to train on.")
+    tokens: int | None = Field(
+        default=None, gt=0, description="Tokens to train on: 120,000, or fewer for a small corpus."
+    )
+    rehearse: bool = Field(
+        default=True, description="Mix in text that the source model writes, to keep its skills."
+    )
+    untie: bool = Field(
+        default=False, description="Give a tied model its own head: better rows, a larger file."
+    )
+
+    def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        from workbench_plugins.heal.healing import heal
+
+        return heal(self, subject, context)
+
+
+@hookimpl
+def workbench_steps() -> list[type[Step]]:
+    return [Calibrate, Heal]

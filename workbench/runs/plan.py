@@ -1,0 +1,101 @@
+"""What a run will do: its stages, checked before any work.
+
+A plain recipe's stages are a chain. A study's are a tree, in which equal beginnings stand once.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from workbench.cache.keys import model_key, step_key
+from workbench.cache.store import size_cap
+from workbench.errors import UsageError, WorkbenchError
+from workbench.evaluation.texts import Texts, as_read_by, read_texts, shared_documents
+from workbench.recipe.schema import Recipe, StepEntry
+from workbench.runs.events import Event, Place, Progress
+from workbench.subject import Subject
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    key: str
+    """What names its results in the cache."""
+    place: Place = field(default_factory=Place)
+    entry: StepEntry | None = None
+    """None for the base."""
+    depth: int = 0
+    seed: int = 0
+    held_out: frozenset[str] = frozenset()
+    """The evaluation documents that the step's corpora hold."""
+
+    @property
+    def name(self) -> str:
+        return self.entry.use if self.entry else "base"
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    base: Subject
+    texts: Texts
+    """Empty when nothing is to be scored."""
+    stages: list[PlannedStage]
+    ends: dict[str, list[int]]
+    """Each variant's last stage, under each seed. A plain recipe is one variant with no name."""
+
+
+def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
+    """All that can fail early. It writes nothing, so an earlier run outlives such a failure."""
+    size_cap()  # A wrong setting is told before the work.
+    if recipe.limits.delta is not None and not evaluate:
+        raise UsageError("limits.delta needs scores, so this recipe cannot run with --no-eval.")
+    texts = read_texts(recipe.eval) if evaluate else {}
+    listener(Progress(label=f"loading {recipe.model.name}"))
+    base = Subject.load(recipe.model)
+    return Plan(recipe, base, as_read_by(base.vocabulary, texts), *_stages(recipe, base))
+
+
+def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str, list[int]]]:
+    stages, vocabularies = [PlannedStage(model_key(recipe.model))], [base.vocabulary]
+    numbers: dict[object, int] = {}
+    ends: dict[str, list[int]] = {}
+    for seed in recipe.seeds or [recipe.seed]:
+        for variant, own in (recipe.variants or {"": []}).items():
+            number, chain = 0, [*recipe.steps, *own]
+            for depth, entry in enumerate(chain, 1):
+                step, parent = entry.step, number
+                same = (parent, entry.use, step.model_dump_json(), seed if step.seeded else None)
+                if (number := numbers.setdefault(same, len(stages))) < len(stages):
+                    continue
+                seeded = step.seeded or stages[parent].place.seed is not None
+                place = Place(
+                    parent=parent,
+                    variant=variant if depth > len(recipe.steps) else "",
+                    last=depth == len(chain),
+                    seed=seed if seeded and len(recipe.seeds) > 1 else None,
+                )
+                with blaming(depth, entry.use, place.variant):
+                    step.check(base, vocabularies[parent])
+                    vocabularies.append(step.foresee(vocabularies[parent]))
+                    held_out = shared_documents(recipe.eval, step)
+                    key = step_key(stages[parent].key, step, seed, held_out)
+                stages.append(PlannedStage(key, place, entry, depth, seed, held_out))
+            place = stages[number].place
+            if variant and number and not (place.variant and place.last):  # It ends within another.
+                place = place.model_copy(update={"variant": variant, "last": True})
+                stages[number] = replace(stages[number], place=place)
+            ends.setdefault(variant, []).append(number)
+    return stages, ends
+
+
+@contextmanager
+def blaming(depth: int, name: str, variant: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        where = f"Step {depth} ({name})" + f" of {variant}" * bool(variant)
+        raise WorkbenchError(f"{where}: {describe(error)}") from error
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
