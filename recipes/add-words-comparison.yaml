@@ -1,4 +1,4 @@
-# The comparison of Kaplan et al. (arXiv 2410.05864): where new rows start, at equal training.
+# Three starts for the rows of added words, at equal training, as in arXiv 2410.05864.
 # The corpus here is one model-written page. Point it, and the domain, at your own text.
 version: 1
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -209,3 +209,22 @@ async def test_a_failure_before_the_first_event_is_shown(registry, tmp_path):
     async with app.run_test(size=(200, 40)) as pilot:
         await until(pilot, "The run failed")
         await until(pilot, "config.json")
+
+
+async def test_a_search_opens_its_first_match_and_the_cursor_shows_without_colour(registry):
+    app = Workbench(registry, None)
+    async with app.run_test() as pilot:
+        await until(pilot, "Bundled recipes")
+        await submit(pilot, "4bi")
+        await until(pilot, "export-gguf")
+        await press(pilot, "j")
+        lines = [app.recipe_list.render_line(y) for y in range(3)]
+        assert [all(part.style.reverse for part in line) for line in lines] == [False, True, False]
+
+
+async def test_choices_are_picked_with_arrows_and_enter_accepts_the_form(registry, llama):
+    app = opened(llama, registry)
+    async with app.run_test() as pilot:
+        await add_step(pilot, "export-gguf")
+        await press(pilot, "right", "enter")
+        assert app.work.draft.steps == [{"use": "export-gguf", "with": {"type": "q4_0"}}]

@@ -133,7 +133,7 @@ async def test_trying_text_and_generating_from_both_models(app, size, place):
 async def test_comparing_two_runs(app, size):
     async with app.run_test(size=size) as pilot:
         await press(pilot, "c", "enter")
-        assert re.search(r"1 prune\.size +700 +900", screen(app))
+        assert re.search(r"prune: where the recipes differ.*\n.*size +700 +900", screen(app))
 
 
 async def test_a_run_opens_without_its_cache(app, size, monkeypatch, tmp_path):

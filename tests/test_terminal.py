@@ -2,6 +2,7 @@
 
 import os
 import re
+import re
 import select
 import sys
 import time
@@ -80,7 +81,7 @@ def test_a_run_outlives_its_terminal_and_is_picked_up_again(tmp_path, llama, wor
         with terminal("/", environment | {"NO_COLOR": "1"}) as master:
             output_until(master, "held-until-released")
             (tmp_path / "release").touch()
-            output_until(master, "Done. Saved in")
+            assert not re.search(rb"\x1b\[[\d;]*[34]8;", output_until(master, "Done. Saved in"))
             while select.select([master], [], [], 1.5)[0]:  # Idle, it falls silent.
                 os.read(master, 1 << 16)
     finally:

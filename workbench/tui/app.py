@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar
 
+from rich.console import Console
 from textual import on
 from textual import work as in_worker
 from textual.app import App, ComposeResult, SystemCommand
@@ -51,9 +52,10 @@ class Workbench(App[None]):
     def __init__(
         self, registry: Registry, first: Work | None, *, run_at_once: bool = False
     ) -> None:
-        super().__init__()
-        # Any later, and the screen is drawn black on black.
-        if os.environ.get("NO_COLOR") or self.console.color_system == "standard":
+        # Set any later, the screen is drawn black on black.
+        own_palette = "NO_COLOR" in os.environ or Console().color_system == "standard"
+        super().__init__(ansi_color=own_palette or None)
+        if own_palette:
             self.theme = "ansi-dark"
         self.animation_level = "none"
         self.registry, self._first, self._run_at_once = registry, first, run_at_once
@@ -73,7 +75,8 @@ class Workbench(App[None]):
         }
         yield Static(id="heading")
         with Container(id="panes"):
-            yield Vertical(self.recipe_list, PluginList(*plugin_options(self.registry)), id="side")
+            plugins = PluginList(*plugin_options(self.registry, brief=True))
+            yield Vertical(self.recipe_list, plugins, id="side")
             with self.tabs:
                 for number, (name, (title, pane)) in enumerate(panes.items(), 1):
                     yield TabPane(f"{number} {title}", pane, id=name)

@@ -44,24 +44,33 @@ def _has_figures(run: Follower) -> bool:
 def _side_by_side(runs: list[Follower], width: int) -> Text:
     ends = [next(s for s in reversed(run.report.stages) if s.stats) for run in runs]
     recipes = [_settings(run.work / RECIPE) for run in runs]
-    rows = [
-        (key, [plain(recipe.get(key, "")) for recipe in recipes])
-        for key in dict.fromkeys(key for recipe in recipes for key in recipe)
-        if key == "steps" or len({recipe.get(key) for recipe in recipes}) > 1
-    ]
+    shared = [part for part in recipes[0] if part in recipes[1]]
+    differences = [_differences(part, [recipe[part] for recipe in recipes]) for part in shared]
     figures = sections(Report(outcome="done", stages=ends), full=True, changes=False)
-    parts = [Section("where the recipes differ", rows), *figures]
+    parts = [*(part for part in differences if part.rows), *figures]
     grid = Grid([run.folder.name for run in runs], parts, width, None)
     return Text("\n").join([grid.head(), *(line for part in parts for line, _ in grid.lines(part))])
 
 
-def _settings(path: Path) -> dict[str, str]:
+def _differences(part: str, sides: list[dict[str, str]]) -> Section:
+    rows = [
+        (key, [plain(side.get(key, "")) for side in sides])
+        for key in sides[0] | sides[1]
+        if key == "steps" or sides[0].get(key) != sides[1].get(key)
+    ]
+    return Section(f"{part}: where the recipes differ", rows)
+
+
+def _settings(path: Path) -> dict[str, dict[str, str]]:
+    """Those of the recipe as a whole, and those of each step."""
     data = RecipeDocument.read(path).data
     steps = data.pop("steps", None) or []
-    flat = dict(_flattened(data, ""))
-    for number, step in enumerate(steps, 1):
-        flat |= _flattened(step.get("with") or {}, f"{number} {step['use']}.")
-    return {"steps": ", ".join(step["use"] for step in steps)} | flat
+    names = [step["use"] for step in steps]
+    parts = {"overall": {"steps": ", ".join(names)} | dict(_flattened(data, ""))}
+    for place, step in enumerate(steps):
+        again = names[:place].count(step["use"])
+        parts[step["use"] + " again" * again] = dict(_flattened(step.get("with") or {}, ""))
+    return parts
 
 
 def _flattened(data: dict[str, object], prefix: str) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
+from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
+from textual.strip import Strip
 from textual.widgets import Footer, Input, OptionList, Static
 from textual.widgets.option_list import Option
 
@@ -23,6 +25,13 @@ class Choices(OptionList):
         Binding("j", "cursor_down", show=False),
         Binding("k", "cursor_up", show=False),
     ]
+
+    def render_line(self, y: int) -> Strip:
+        """Reverse shows the cursor where there is no colour, but Textual drops it from options."""
+        line = super().render_line(y)
+        shown = {segment.style.meta.get("option") for segment in line if segment.style} - {None}
+        active = self.has_focus or not self.can_focus
+        return line.apply_style(Style(reverse=True)) if active and self.highlighted in shown else line
 
 
 class Dialog(ModalScreen[Result | None], Generic[Result]):

@@ -14,7 +14,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.timer import Timer
-from textual.widgets import Button, Input, Label, Select, Static
+from textual.widgets import Button, Input, Label, Static
 
 from workbench.display.text import plain, visible
 from workbench.errors import UsageError
@@ -23,6 +23,7 @@ from workbench.recipe.document import from_yaml
 from workbench.recipe.problems import explain
 from workbench.tui.dialogs import Dialog
 from workbench.tui.inputs import Completer, Line, PathLine
+from workbench.tui.pick import Pick
 from workbench.tui.offers import cached_models
 
 _TYPING_PAUSE_SECONDS = 0.15
@@ -36,17 +37,11 @@ class Field(Static):
         self.option, self._given = option, value
         self._help = option.description + " Separate several with commas." * (option.type == "list")
         choices = [True, False] if option.type == "boolean" else option.choices
-        self._input: Input | Select[Any]
+        self._input: Input | Pick
         if choices:
-            shown = next((v for v in (value, option.default) if v in choices), Select.NULL)
-            labelled = [(plain(_as_text(choice)), choice) for choice in choices]
-            self._input = Select(
-                labelled,
-                value=shown,
-                prompt="default",
-                allow_blank=shown is Select.NULL,
-                compact=True,
-            )
+            choices = [None] * (option.default not in choices and not option.required) + choices
+            shown = next((v for v in (value, option.default) if v in choices), choices[0])
+            self._input = Pick({_as_text(c) or "default": c for c in choices}, shown)
         else:
             empty = option.default in ({}, [])
             placeholder = (
@@ -67,7 +62,7 @@ class Field(Static):
     @property
     def value(self) -> Any:
         """None when the option is left to its default."""
-        if isinstance(self._input, Select):
+        if isinstance(self._input, Pick):
             chosen = self._input.selection
             return None if chosen == self.option.default and self._given is None else chosen
         text = self._input.value.strip()
@@ -119,7 +114,7 @@ def _as_list(text: str) -> list[Any]:
 class Form(Dialog[tuple[dict[str, Any], str]]):
     """Gives the options that differ from the defaults, and the text of the `extra` field."""
 
-    AUTO_FOCUS = "Input, Select"
+    AUTO_FOCUS = "Input, Pick"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "app.focus_next", "next field"),
         Binding("enter", "accept", "done"),
@@ -156,7 +151,7 @@ class Form(Dialog[tuple[dict[str, Any], str]]):
                 field.scroll_visible(animate=False)
 
     @on(Input.Changed)
-    @on(Select.Changed)
+    @on(Pick.Changed)
     def _check_soon(self) -> None:
         if self._pending:
             self._pending.stop()

@@ -10,7 +10,7 @@ def bundled_recipes() -> list[Path]:
     """A clone has them in `recipes/`, and a wheel in `workbench_recipes/`."""
     root = Path(__file__).resolve().parents[2]
     name = "recipes" if (root / "pyproject.toml").exists() else "workbench_recipes"
-    return sorted((root / name).glob("*.yaml"))
+    return sorted((root / name).glob("*.yaml"), key=lambda path: (path.stem != "demo", path))
 
 
 @cache

@@ -102,9 +102,15 @@ def _status(report: Report | None, stage: int) -> str:
     return "waiting" if report.outcome == "running" else ""
 
 
-def plugin_options(registry: Registry) -> list[Option]:
+def plugin_options(registry: Registry, *, brief: bool = False) -> list[Option]:
+    width = max(map(len, registry.steps), default=0) + 2
     options = [
-        Option(plain(name, "bold").append_text(plain(f"\n{step.summary()}", "not bold")), id=name)
+        Option(
+            plain(f"{name:{0 if brief else width}}", "bold").append_text(
+                plain(" " * brief + step.summary(), "not bold" + " dim" * brief)
+            ),
+            id=name,
+        )
         for name, step in registry.steps.items()
     ]
     broken = (plain(f"{name} is broken\n{reason}") for name, reason in registry.broken.items())

@@ -40,7 +40,7 @@ def _offers(registry: Registry) -> Iterator[Offer]:
         facts = [
             "not saved" * work.unsaved,
             "has a run" * bool(work.run),
-            f"in {short_path(work.directory)}",
+            f"in {short_path(work.directory)}" * (Path(work.directory) != Path.cwd()),
         ]
         name = short_path(work.target).removeprefix("bundled:")
         yield Offer(
@@ -84,7 +84,9 @@ class Start(Dialog[Work]):
                 line = Text.assemble("  ", plain(offer.name), "  ", plain(offer.detail, "dim"))
                 options.append(Option(line, id=str(number)))
         self._list.set_options(options)
-        self._list.highlighted = None if typed else 1
+        # A bare word is a search, unless it names something here. Anything else stands as typed.
+        is_search = "/" not in typed and not (typed and os.path.exists(self._input.value.strip()))  # noqa: PTH110
+        self._list.highlighted = 1 if options and is_search else None
 
     def action_point(self, down: bool) -> None:
         (self._list.action_cursor_down if down else self._list.action_cursor_up)()

@@ -83,10 +83,9 @@ class TryIt(Pane):
             box.display = False
         for (name, _), box in zip(sides, self._answers, strict=False):
             box.display, box.border_title, box.border_subtitle = True, plain(name), ""
-            box.update(
-                Text("loading the weights…" if box is self._answers[0] else "waiting…", "dim")
-            )
+            box.update(Text("waiting…", "dim"))
         for (_, stage), box in zip(sides, self._answers, strict=False):
+            box.update(Text("loading the weights…", "dim"))
             await self._write(stage, box)
         self._busy = False
 

@@ -84,10 +84,10 @@ class Tokens(Pane):
         if fresh:
             self._rows.action_move(-self._rows.cursor)
         shown = " ".join(filter(None, (self._filters["status"], self._filters["script"])))
-        summary = plain(f"{self.view.name}: ", "bold")
-        self._summary.update(
-            summary.append(f"{page['total']:,} {shown} tokens".replace("  ", " "), "not bold")
-        )
+        counted = f"{page['total']:,} {shown} tokens".replace("  ", " ")
+        if self.view.stage and not self._filters["status"]:
+            counted += ", with any that were dropped"
+        self._summary.update(plain(f"{self.view.name}: ", "bold").append(counted, "not bold"))
 
     def _filter(self, **change: str) -> None:
         self._filters = self._filters | change

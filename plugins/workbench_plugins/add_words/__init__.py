@@ -26,7 +26,7 @@ def _list_or_file(value: Any, info: ValidationInfo) -> list[str] | TextFile | No
 
 
 class AddWords(Step):
-    """Give whole words a token of their own, so that text takes fewer.
+    """Give whole words their own token, so that text takes fewer.
 
     By default a word is added only if the model already reads it as one: its inner lexicon.
     """

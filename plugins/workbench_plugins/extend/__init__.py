@@ -9,7 +9,7 @@ from workbench import Context, Corpus, Step, hookimpl
 
 
 class Extend(Step):
-    """Go on with the tokenizer's BPE training on your text, and append the new tokens.
+    """Learn more BPE merges from your text, and append their tokens.
 
     Each new row is the mean of its old pieces. Follow it with calibrate and heal.
     """

@@ -9,7 +9,7 @@ from workbench import Context, Corpus, Step, hookimpl
 
 
 class Calibrate(Step):
-    """Shift each new token's odds until it is predicted as often as it occurs.
+    """Have each new token predicted as often as it occurs.
 
     It takes no gradient, and a tied model stays tied.
     """
@@ -25,7 +25,7 @@ class Calibrate(Step):
 
 
 class Heal(Step):
-    """Train the vocabulary's rows for a few minutes, with the rest of the model frozen.
+    """Train the vocabulary's rows briefly, with the body frozen.
 
     It holds out some text, and keeps the state that does best on it.
     """

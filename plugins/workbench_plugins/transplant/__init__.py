@@ -114,7 +114,7 @@ class Transplant(_Origin):
 
 
 class FvtInit(Transplant, _Tokenizer):
-    """Swap in a tokenizer; each new row is the mean of its old pieces.
+    """Swap in a tokenizer; a new row is the mean of its old pieces.
 
     This is Fast Vocabulary Transfer. It needs no weights from the tokenizer's own model.
     """
@@ -152,7 +152,7 @@ class RandomInit(Transplant, _Tokenizer):
 
 
 class OmpInit(Transplant, _Donor):
-    """Swap in a donor model's tokenizer; each new row is a mix of shared ones.
+    """Swap in a donor's tokenizer; new rows are mixes of shared ones.
 
     The mix is found in the donor's embeddings, by orthogonal matching pursuit.
     """
