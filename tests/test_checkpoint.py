@@ -71,21 +71,7 @@ def test_ids_left_to_the_config_class_are_written_out(run, source, tokenizers):
 
 
 def test_a_multimodal_model_keeps_its_other_parts(run, tokenizers, tmp_path):
-    source = tiny.model(tmp_path / "source", tokenizers["bytes"])
-    old = truth.tokenizer_file(source).token_to_id
-    text = tiny.FAMILIES["llama"] | {"vocab_size": 1600, "eos_token_id": old("<|end|>")}
-    text |= {"head_dim": 16, "layer_types": ["full_attention"] * 2}
-    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 8, "num_heads": 2}
-    ids = dict.fromkeys(("image", "video", "vision_start", "vision_end"), old("<|start|>"))
-    config = tf.Qwen3_5Config(
-        text_config=text,
-        vision_config=vision | {"out_hidden_size": 32},
-        tie_word_embeddings=True,
-        **{f"{name}_token_id": id_ for name, id_ in ids.items()},
-    )
-    tf.Qwen3_5ForConditionalGeneration(config).save_pretrained(source)
-    edit_tensors(source, lambda tensors: tensors.update({"mtp.fc.weight": torch.ones(3).half()}))
-    (source / "preprocessor_config.json").write_text("{}")
+    source = tiny.multimodal(tmp_path / "source", tokenizers["bytes"], "qwen3_5_text")
     result, _ = run(source, PRUNE)
     before, after = truth.tensors(source), truth.tensors(result)
     changed = [name for name in before if not torch.equal(before[name], after[name])]

@@ -1,6 +1,15 @@
+import bz2
+import csv
+import gzip
+import json
+import lzma
+import random
+
+import pyarrow.parquet
 import pytest
 from pydantic import ValidationError
 
+import tiny
 from workbench import Corpus, WorkbenchError
 
 DOCUMENTS = ["Zażółć\n  gęślą", "two"]
@@ -13,6 +22,10 @@ DOCUMENTS = ["Zażółć\n  gęślą", "two"]
         ("a.TXT", "\ufeff\r\nZażółć\r\n  gęślą\r\n \r\n\r\ntwo"),
         ("a.jsonl", '{"text": "Zażółć\\n  gęślą"}\n{"text": "two"}\n'),
         ("a.JSONL", '\ufeff{"Text": "Zażółć\\n  gęślą"}\r\n\r\n{"text": null}\r\n{"text": "two"}'),
+        ("a.csv", 'id,text\n1,"Zażółć\n  gęślą"\n2,two\n'),
+        ("a.csv", 'id, text\n1, "Zażółć\n  gęślą"\n2, two\n'),
+        ("a.CSV", '\ufeffsep=;\r\n Text ;id\r\n"Zażółć\r\n  gęślą";1\r\n;\r\n\r\ntwo;2;'),
+        ("a.tsv", 'Corpus\t\n\nid\ttext\n1\t"Zażółć\n  gęślą"\nid\ttext\n2\ttwo'),
     ],
 )
 def test_files_as_people_save_them(tmp_path, name, content):
@@ -42,6 +55,14 @@ def test_folders_and_globs_are_sorted_and_skip_hidden_files(tmp_path):
         ("a.txt", "fine\nżle".encode("cp1250"), r"a\.txt:2: this is not UTF-8"),
         ("a.txt", "wide".encode("utf-16-le"), "UTF-16"),
         ("a.txt", b"\n \n", "no text"),
+        ("a.txt", b"1\ta\n" * 30 + b"b", r"a\.txt:31: the first lines have a number"),
+        ("a.csv", b"Title\nid;body\n1;a", r"a\.csv:2: no 'text' field.*id, body.*FILE#NAME"),
+        ("a.csv", b"id,text\n1,a\n2,b, c", r"a\.csv:3: 3 fields, but the header has 2"),
+        ("a.csv", b'id,text\n1,a\n2,"b\n3,c', r"a\.csv:3: its quotes do not pair up"),
+        ("a.csv", b"id,text\n1,a\nb", r"a\.csv:3: this row ends before"),
+        ("a.csv", b"text,text\n1,a", "two columns are named"),
+        ("a.parquet", b"PAR1", "not a whole Parquet file"),
+        ("a.txt.gz", b"plain", "Not a gzipped file"),
     ],
 )
 def test_bad_text_names_the_cause_and_the_place(tmp_path, name, content, message):
@@ -50,14 +71,76 @@ def test_bad_text_names_the_cause_and_the_place(tmp_path, name, content, message
         list(Corpus(tmp_path / name).running_text())
 
 
-def test_a_table_is_not_read_as_text(tmp_path):
-    (tmp_path / "a.csv").write_text("id,text\n1,a\n")
-    with pytest.raises(ValidationError, match=r"is a \.csv file"):
+def test_what_cannot_be_read_is_refused_early(tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    with pytest.raises(ValidationError, match="plain text, so it has no field 'body'"):
+        Corpus(f"{tmp_path}/a.txt#body")
+    (tmp_path / "a.tar.gz").write_text("a")
+    with pytest.raises(ValidationError, match=r"is a \.tar file"):
         Corpus(tmp_path)
 
 
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_compressed_files(tmp_path, packer):
+    suffix = {gzip: "GZ", bz2: "bz2", lzma: "xz"}[packer]
+    path, lines = tmp_path / f"a.jsonl.{suffix}", [json.dumps({"text": d}) for d in DOCUMENTS]
+    path.write_bytes(packed := packer.compress("\n".join(lines).encode()))
+    assert list(Corpus(path).documents()) == DOCUMENTS
+    path.write_bytes(packed[:-12])
+    with pytest.raises(WorkbenchError, match=r"a\.jsonl"):
+        list(Corpus(path).documents())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tables_as_the_csv_module_writes_them(tmp_path, seed):
+    generator = random.Random(seed)
+    texts = [t.replace("\r", "") + ',;"|\t' for t in tiny.random_texts(seed, 30)]
+    header = generator.sample(["id", "Body", "text"], 3) if seed % 4 else ["Body"]
+    with (tmp_path / "c#.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=generator.choice(",;\t|"))
+        writer.writerows([["My corpus, 2027"], []] * (seed % 2) + [header])
+        writer.writerows([text if name == "Body" else "x" for name in header] for text in texts)
+    assert list(Corpus(f"{tmp_path}/c#.csv#body").documents()) == texts
+
+
+def test_numbered_sentences(tmp_path):
+    (tmp_path / "pol-sentences.txt").write_bytes(b'1\t"Ala" ma kota.\r\n2\t12 psow.\r\n\r\n')
+    corpus = Corpus(tmp_path)
+    assert list(corpus.documents()) == list(corpus.running_text()) == ['"Ala" ma kota.', "12 psow."]
+
+
+def test_parquet_and_datasets(tmp_path):
+    (tmp_path / "set").mkdir()
+    table = pyarrow.table({"id": [1, 2, 3], "body": [*DOCUMENTS, None]})
+    pyarrow.parquet.write_table(table, tmp_path / "set/train.parquet")
+
+    def read(source):
+        corpus = Corpus.model_validate(source, context={"base": tmp_path})
+        assert Corpus(corpus.root) == corpus
+        assert corpus.files() == [tmp_path / "set/train.parquet"]
+        return list(corpus.documents())
+
+    assert read("set/train.parquet#body") == read("dataset:set#Body") == DOCUMENTS
+    assert read("dataset:set?limit=1#body") == DOCUMENTS[:1]
+    for source, message in {
+        "set/train.parquet": "The fields are: id, body",
+        "set/train.parquet#id": "row 1: 'id' is not a string",
+        "dataset:set?split=test#body": "Cannot read the dataset",
+        "dataset:set?spilt=test": "Did you mean 'split'",
+    }.items():
+        with pytest.raises((WorkbenchError, ValidationError), match=message):
+            read(source)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_an_endless_record_is_refused(tmp_path, name):
+    (tmp_path / name).write_text('{"text": "' + "a" * 20_000_000)
+    with pytest.raises(WorkbenchError, match=":1: this record is over 20,000,000 characters"):
+        list(Corpus(tmp_path / name).documents())
+
+
 def test_one_endless_line_is_streamed_and_no_word_is_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.corpus.BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr("workbench.reading.plain.BLOCK_CHARACTERS", 1000)
     words = [f"word{number}" for number in range(2000)]
     (tmp_path / "a.txt").write_text(" ".join(words))
     blocks = list(Corpus(tmp_path).running_text())

@@ -36,8 +36,8 @@ def test_the_documented_plugin_runs_and_broken_ones_stop_nothing(workbench, llam
     )
     listing = json.loads(workbench("plugins", "--json", env=environment).stdout)
     assert [s["name"] for s in listing["steps"]] == [
-        *("add-words", "calibrate", "drop-long", "export-gguf", "extend", "fvt-init", "heal"),
-        *("omp-init", "prune", "random-init"),
+        *("add-words", "calibrate", "drop-long", "drop-parts", "export-gguf", "extend"),
+        *("fvt-init", "heal", "omp-init", "prune", "random-init"),
     ]
     assert "no_such_library" in listing["broken"]["absent"]
     assert "workbench_step" in listing["broken"]["misspelt"]

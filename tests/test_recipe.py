@@ -74,6 +74,13 @@ def test_every_error_comes_at_once_with_its_line_and_a_hint(read, registry, tmp_
         ("model: !!python/object/apply:os.getcwd []", r"r\.yaml:1: model"),
         ("model: a\nseed: 2027-13-45", r"r\.yaml"),
         ("a: " + "[" * 5000, "nested too deeply"),
+        ("a: &a [*a]", "nested too deeply"),
+        ("a0: &0 []\n" + "".join(f"a{n + 1}: &{n + 1} [*{n}]\n" for n in range(99)), "too deeply"),
+        (
+            "a: &0 {a: b}\n" + "".join(f"a{n}: &{n + 1} [{f'*{n},' * 9}]\n" for n in range(20)),
+            r"r\.yaml:\d: .*with its aliases written out",
+        ),
+        pytest.param("#" * 1_000_001, "at most 1,000,000 characters", id="huge"),
     ],
 )
 def test_malformed_recipes(read, registry, text, message):

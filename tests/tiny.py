@@ -9,6 +9,7 @@ from pathlib import Path
 import sentencepiece
 import torch
 import transformers as tf
+from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -127,6 +128,7 @@ FAMILIES = {
     "gemma2": _LLAMA | {"head_dim": 16, "final_logit_softcapping": 0.5},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96},
     "gpt_neox": _SMALL | {"intermediate_size": 48},
+    "mixtral": _LLAMA | {"num_local_experts": 4},
     "qwen3": _LLAMA | {"head_dim": 32},
     "gemma": _LLAMA | {"head_dim": 32},
     "gemma3_text": _LLAMA
@@ -163,4 +165,27 @@ def model(
     for vector in (parameter for parameter in network.parameters() if parameter.ndim == 1):
         vector += 0.2 * torch.randn_like(vector)  # Plain zeros and ones would hide a mix-up.
     network.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    return folder
+
+
+def multimodal(folder, tokenizer, family):
+    """With a vision tower, an MTP tensor, padding rows and a processor's file."""
+    own = tf.PreTrainedTokenizerFast.from_pretrained(model(folder, tokenizer)).vocab
+    text = deepcopy(FAMILIES[family]) | {"vocab_size": 1600, "eos_token_id": own["<|end|>"]}
+    text["tie_word_embeddings"] = True
+    vision = {"hidden_size": 32, "intermediate_size": 8}
+    if family == "gemma3_text":
+        vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+        ids = dict.fromkeys(("boi_token_index", "eoi_token_index", "image_token_index"))
+        kind, more = tf.Gemma3Config, {"mm_tokens_per_image": 4}
+    else:
+        vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
+        ids = [f"{name}_token_id" for name in ("image", "video", "vision_start", "vision_end")]
+        kind, more = tf.Qwen3_5Config, {}
+    more |= dict.fromkeys(ids, own["<|start|>"])
+    config = kind(text_config=text, vision_config=vision, tie_word_embeddings=True, **more)
+    tf.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    tensors = {name: t.clone() for name, t in load_file(folder / "model.safetensors").items()}
+    save_file(tensors | {"mtp.fc.weight": torch.ones(3).half()}, folder / "model.safetensors")
+    (folder / "preprocessor_config.json").write_text("{}")
     return folder

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from workbench.corpus import Chat, Corpus
+from workbench.corpus import Corpus
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.files import TextFile
+from workbench.reading.records import Chat
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from workbench.checkpoint import stock
-from workbench.corpus import Chat
 from workbench.errors import WorkbenchError
+from workbench.reading.records import Chat
 from workbench.vocab.vocabulary import Vocabulary
 
 _BATCH = 256

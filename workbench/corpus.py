@@ -1,68 +1,78 @@
-"""Users' text: files, folders and globs of plain text or JSON Lines, always streamed."""
+"""Users' text: files, folders, globs and datasets, always streamed. `reading/` has the formats."""
 
 import glob
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-import orjson
 from pydantic import AfterValidator, ConfigDict, Field, RootModel, ValidationInfo, model_validator
 
 from workbench.errors import WorkbenchError
-from workbench.files import Json, open_text
+from workbench.files import COMPRESSED
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
+from workbench.reading import datasets, plain, records, tables
 
-JSON_LINES = {".jsonl", ".ndjson", ".json"}
-# Read as plain text, these would give noise or count their markup as language.
-UNREADABLE = {".csv", ".tsv", ".parquet", ".arrow", ".gz", ".zst", ".bz2", ".xz", ".zip", ".pdf"}
-DOCUMENT_CHARACTERS = 2_000
-BLOCK_CHARACTERS = 1 << 20
-BLOCK_OVERLAP = 256
+_WITH_FIELDS: dict[str, Callable[[Path, str], Iterator[str]]] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), records.json_lines),
+    **dict.fromkeys((".csv", ".tsv"), tables.column),
+    ".parquet": records.parquet,
+}
+# Read as plain text, these would give noise.
+_UNREADABLE = {".arrow", ".zst", ".zip", ".tar", ".tgz", ".7z", ".pdf", ".xls", ".xlsx", ".docx"}
 _CHECKED_EARLY = 300
 
 
-class Chat(str):
-    """A document that is a conversation. As plain text, it is what was said in it."""
-
-    messages: list[Json]
-    place: str
-
-    def __new__(cls, messages: list[Json], place: str = "A chat") -> Self:
-        said = (message.get("content") for message in messages)
-        chat = super().__new__(cls, "\n".join(text for text in said if isinstance(text, str)))
-        chat.messages, chat.place = messages, place
-        return chat
+def _format(file: Path) -> str:
+    return (Path(file.stem) if file.suffix.lower() in COMPRESSED else file).suffix.lower()
 
 
-def _files(source: str) -> Iterator[Path]:
-    matches = [source] if Path(source).exists() else glob.iglob(source, recursive=True)  # noqa: PTH207
+def _split(source: str, base: Path) -> tuple[str, str]:
+    """The place and the field of `place#field`. A `#` may also be part of a path."""
+    place, mark, field = source.rpartition("#")
+    whole = not mark or "/" in field or absolute(source, base).exists()
+    return (source, "") if whole else (place, field)
+
+
+def _files(place: str) -> Iterator[Path]:
+    if place.startswith(datasets.PREFIX):
+        matches: Iterable[str | Path] = filter(None, [datasets.local_folder(place)])
+    else:
+        matches = [place] if Path(place).exists() else glob.iglob(place, recursive=True)  # noqa: PTH207
     for match in map(Path, matches):
         # Unlike Path.rglob, glob passes over hidden files and folders.
         inside = glob.iglob("**", root_dir=match, recursive=True) if match.is_dir() else [""]  # noqa: PTH207
         yield from filter(Path.is_file, (match / name for name in inside))
 
 
-def _unreadable(files: Iterable[Path]) -> str | None:
-    file = next((file for file in files if file.suffix.lower() in UNREADABLE), None)
-    return f"{file} is a {file.suffix} file. Give plain text or JSON Lines." if file else None
+def _unreadable(files: Iterable[Path], field: str) -> str | None:
+    for file in files:
+        if (kind := _format(file)) in _UNREADABLE:
+            return f"{file} is a {kind} file. Give text, JSON Lines, CSV or Parquet."
+        if field and kind not in _WITH_FIELDS:
+            return f"{file} is plain text, so it has no field '{field}'."
+    return None
 
 
 def _resolve(source: str, info: ValidationInfo) -> str:
     base = base_folder(info)
-    path = absolute(source, base)
-    resolved = str(path if path.exists() else absolute(source, Path(glob.escape(str(base)))))
+    place, field = _split(source, base)
+    suffix = f"#{field}" * bool(field)
+    if place.startswith(datasets.PREFIX):
+        return datasets.resolve(place, base) + suffix
+    path = absolute(place, base)
+    resolved = str(path if path.exists() else absolute(place, Path(glob.escape(str(base)))))
     # A form validates at each key, and a path that is half typed can be `/`.
     files = sorted(islice(_files(resolved), _CHECKED_EARLY))
     if not files:
-        raise ValueError(f"'{source}' holds no files." if path.exists() else no_such_path(path))
-    if problem := _unreadable(files):
+        raise ValueError(f"'{place}' holds no files." if path.exists() else no_such_path(path))
+    if problem := _unreadable(files, field):
         raise ValueError(problem)
-    return resolved
+    return resolved + suffix
 
 
 class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_resolve)]]]):
-    """An option that names text: one file, folder or glob, or a list of them."""
+    """An option that names text: one file, folder, glob or dataset, or a list of them."""
 
     model_config = ConfigDict(frozen=True, json_schema_extra=IS_PATH)
 
@@ -75,85 +85,43 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         return [str(source) if isinstance(source, Path) else source for source in sources]
 
     def files(self) -> list[Path]:
-        files = [file for source in self.root for file in sorted(_files(source))]
-        if problem := _unreadable(files):
-            raise WorkbenchError(problem)
-        return list(dict.fromkeys(files))
+        places = (_split(source, Path.cwd())[0] for source in self.root)
+        return list(dict.fromkeys(file for place in places for file in sorted(_files(place))))
 
     def documents(self) -> Iterator[str]:
-        """Each JSON Lines record, and each paragraph of plain text."""
-        return self._read(_paragraphs)
+        """Each record, row or numbered sentence, and each paragraph of plain text."""
+        return self._read(plain.paragraphs)
 
     def running_text(self) -> Iterator[str]:
         """The same text with all its white space, for counting tokens."""
-        return self._read(_blocks)
+        return self._read(plain.blocks)
 
     def _read(self, read_plain: Callable[[Path], Iterator[str]]) -> Iterator[str]:
         empty = True
-        for path in self.files():
-            for text in (_records if path.suffix.lower() in JSON_LINES else read_plain)(path):
-                if "\0" in text and path.suffix.lower() not in JSON_LINES:
-                    raise WorkbenchError(f"{path}: this is binary or UTF-16, not UTF-8 text.")
-                if text.strip():
-                    empty = False
-                    yield text
+        for text in (text for texts in self._readers(read_plain) for text in texts):
+            if text.strip():
+                empty = False
+                yield text
         if empty:
             raise WorkbenchError(f"{', '.join(self.root)}: there is no text in it.")
 
-
-def _records(path: Path) -> Iterator[str]:
-    with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if line.isspace():
+    def _readers(self, read_plain: Callable[[Path], Iterator[str]]) -> Iterator[Iterator[str]]:
+        seen: set[tuple[Path, str]] = set()
+        for place, field in (_split(source, Path.cwd()) for source in self.root):
+            if place.startswith(datasets.PREFIX):
+                yield datasets.stream(place, field)
                 continue
-            try:
-                record = orjson.loads(line)
-            except orjson.JSONDecodeError as error:
-                raise WorkbenchError(
-                    f"{path}:{number}: not JSON Lines, one object a line: {error.msg}."
-                ) from None
-            yield _text_of(record, f"{path}:{number}")
-
-
-def _text_of(record: object, place: str) -> str:
-    if not isinstance(record, dict):
-        raise WorkbenchError(f'{place}: expected an object such as {{"text": "..."}}.')
-    key = "text" if "text" in record else next((k for k in record if k.lower() == "text"), None)
-    if key is None and "messages" in record:
-        messages = record["messages"]
-        if not (isinstance(messages, list) and all(map(_is_message, messages))):
-            raise WorkbenchError(f"{place}: each of 'messages' needs a 'role' and a 'content'.")
-        return Chat(messages, place)
-    if key is None:
-        raise WorkbenchError(f"{place}: no 'text' field. The fields are: {', '.join(record)}.")
-    if not isinstance(record[key], str | None):
-        raise WorkbenchError(f"{place}: '{key}' is not a string.")
-    return record[key] or ""
-
-
-def _is_message(message: object) -> bool:
-    if not (isinstance(message, dict) and "role" in message):
-        return False
-    return isinstance(message.get("content"), str) or "tool_calls" in message
-
-
-def _paragraphs(path: Path) -> Iterator[str]:
-    """Text without blank lines, such as a sentence a line, is cut at a line's end."""
-    with open_text(path) as file:
-        paragraph = ""
-        for line in file:
-            if not line.isspace():
-                paragraph += line
-            if line.isspace() or len(paragraph) >= DOCUMENT_CHARACTERS:
-                yield paragraph.removesuffix("\n")
-                paragraph = ""
-        yield paragraph.removesuffix("\n")
-
-
-def _blocks(path: Path) -> Iterator[str]:
-    """Blocks overlap, so that a token which spans a cut is still seen whole."""
-    with open_text(path) as file:
-        overlap = ""
-        while block := file.read(BLOCK_CHARACTERS):
-            yield overlap + block
-            overlap = block[-BLOCK_OVERLAP:]
+            files = [file for file in sorted(set(_files(place))) if (file, field) not in seen]
+            seen.update((file, field) for file in files)
+            if problem := _unreadable(files, field):
+                raise WorkbenchError(problem)
+            for file in files:
+                kind = _format(file)
+                if kind in ("", ".txt", ".tsv") and not field and plain.has_numbered_lines(file):
+                    yield plain.numbered_lines(file)
+                else:
+                    yield (
+                        _WITH_FIELDS[kind](file, field)
+                        if kind in _WITH_FIELDS
+                        else read_plain(file)
+                    )

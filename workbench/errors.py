@@ -1,5 +1,7 @@
 """Errors whose message is written for the user, and shown without a traceback."""
 
+import os
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +16,13 @@ class UsageError(WorkbenchError):
     """The command or the recipe is wrong, and nothing was done."""
 
     exit_code = 2
+
+
+def without_secrets(text: object) -> str:
+    """A library's error can quote a request's headers, and so the hub token."""
+    given = os.environ.get("HF_TOKEN", "").strip()
+    own = f"|{re.escape(given)}" if len(given) >= 8 else ""
+    return re.sub(rf"\bhf_(oauth_)?[A-Za-z0-9]{{20,}}|(?<=Bearer )[^\s'\"]+{own}", "***", str(text))
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

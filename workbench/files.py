@@ -1,6 +1,10 @@
 """Reading and writing the small text and JSON files around a model or a run."""
 
+import bz2
+import gzip
 import json
+import lzma
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,25 +16,32 @@ from workbench.errors import WorkbenchError
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 Json = dict[str, Any]
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def _open(path: Path, errors: str = "strict") -> TextIO:
+    opener = COMPRESSED.get(path.suffix.lower(), open)
+    file: TextIO = opener(path, "rt", encoding="utf-8-sig", errors=errors)
+    return file
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, with or without a BOM and with any line ends."""
+    """Open UTF-8 text, compressed or not, with or without a BOM and with any line ends."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with _open(path) as file:
             yield file
     except UnicodeDecodeError:
         raise WorkbenchError(
             f"{path}:{_first_undecodable_line(path)}: this is not UTF-8 text. "
             "Save the file as UTF-8."
         ) from None
-    except OSError as error:
-        raise WorkbenchError(f"{path}: {error.strerror}.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise WorkbenchError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _first_undecodable_line(path: Path) -> int:
-    with path.open(encoding="utf-8", errors="replace") as file:
+    with _open(path, "replace") as file:
         return next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
 
 
@@ -64,6 +75,8 @@ def read_json(path: Path, *, optional: bool = False) -> Json:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise WorkbenchError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise WorkbenchError(f"{path}: its JSON is nested too deeply.") from None
     if not isinstance(content, dict):
         raise WorkbenchError(f"{path}: expected a JSON object.")
     return content
@@ -72,8 +85,11 @@ def read_json(path: Path, *, optional: bool = False) -> Json:
 def write_text(path: Path, text: str) -> None:
     """Replace a file in one move, so that a crash leaves the old text or the new."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", newline="\n")
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8", newline="\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: Json) -> None:

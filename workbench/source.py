@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, RootModel, ValidationInfo, model_validator
 
 from workbench.downloads import progress_bar
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, without_secrets
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", re.ASCII)
@@ -50,7 +50,10 @@ class Source(RootModel[str]):
         """The local path. From the hub, this fetches everything but the weights."""
         if self.is_local:
             return Path(self.root)
-        return self._download(self.root.partition("@")[2] or None, SMALL_FILES)
+        path = self._download(self.root.partition("@")[2] or None, SMALL_FILES)
+        if (path / "vocab.json").exists() and not (path / "tokenizer.json").exists():
+            self._download(path.name, ["merges.txt"])
+        return path
 
     def fetch(self, files: Sequence[str]) -> None:
         """Bring further files of the same revision into `path`, where the source has them."""
@@ -86,5 +89,6 @@ class Source(RootModel[str]):
         except (OSError, errors.HFValidationError) as error:
             raise WorkbenchError(
                 f"'{self.root}' is not a local path, and the hub did not provide it. Check the "
-                f"name, the connection and `hf auth login`. ({str(error).strip().splitlines()[0]})"
+                f"name, the connection and `hf auth login`. "
+                f"({without_secrets(error).strip().splitlines()[0]})"
             ) from None

@@ -78,13 +78,15 @@ class Context:
         return self._with_progress(corpus, corpus.running_text())
 
     def _with_progress(self, corpus: Corpus, texts: Iterator[str]) -> Iterator[str]:
-        total = sum(file.stat().st_size for file in corpus.files()) // 1000
+        size = sum(file.stat().st_size for file in corpus.files())
         done = 0
         for text in texts:
             yield text
             before, done = done, done + len(text.encode())
             if before >> 20 != done >> 20:
-                self.progress("reading the corpus, in kB", min(done // 1000, total), total)
+                # Of compressed or streamed text, the size is not known.
+                total = size // 1000 if done <= size else None
+                self.progress("reading the corpus, in kB", done // 1000, total)
 
 
 class Step(BaseModel):
@@ -105,6 +107,15 @@ class Step(BaseModel):
     def summary(cls) -> str:
         """The first line of the docstring."""
         return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    @property
+    def runs_model(self) -> bool:
+        """Whether it needs forward passes, for the estimate of memory."""
+        return False
+
+    def file_bytes(self, source: "Subject") -> int:
+        """The least that its own files take, for the estimate of disk space."""
+        return 0
 
     def corpora(self) -> list[Corpus]:
         """Those among its options, also within a section of them."""

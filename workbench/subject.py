@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, get_args
 
 import numpy as np
 
 from workbench.checkpoint import stock
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
+from workbench.checkpoint.parts import Part, config_without, name_without_vision, tensors_of
 from workbench.checkpoint.renumber import renumbered, stop_ids, stop_twins, suppress
 from workbench.checkpoint.rows import Fill, combine_rows, fill_with_mean
 from workbench.checkpoint.tensors import StoredTensor, Table
@@ -43,6 +44,7 @@ class Subject:
     _configs: Configs | None = None
     added_head: str | None = None
     """The name of the head that `untied` gave to a tied source."""
+    dropped_parts: tuple[Part, ...] = ()
 
     @classmethod
     def load(cls, source: Source | str) -> Self:
@@ -69,7 +71,28 @@ class Subject:
 
     @property
     def _sized(self) -> dict[str, StoredTensor | Table]:
-        return {**self.checkpoint.tensors, **self.edited_tables}
+        tensors: dict[str, StoredTensor | Table] = {**self.checkpoint.tensors, **self.edited_tables}
+        return {name: tensor for name, tensor in tensors.items() if name not in self._dropped}
+
+    @cached_property
+    def _dropped(self) -> set[str]:
+        return self._tensors_of(self.dropped_parts)
+
+    @property
+    def spare_tensors(self) -> set[str]:
+        """Those of the source that text does not need, such as a vision tower's."""
+        return self._tensors_of(get_args(Part))
+
+    def _tensors_of(self, parts: Sequence[Part]) -> set[str]:
+        names, config = self.checkpoint.tensors, self.checkpoint.config
+        return {name for part in parts for name in tensors_of(part, names, config)}
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._sized.values())
+
+    def saved_name(self, name: str) -> str:
+        return name_without_vision(name) if "vision" in self.dropped_parts else name
 
     def weight(self, name: str) -> Table:
         """A tensor, read-only. One from the source takes memory only while it is held."""
@@ -90,7 +113,8 @@ class Subject:
 
     @property
     def table_names(self) -> list[str]:
-        return [*self.checkpoint.table_names, *filter(None, [self.added_head])]
+        own = (name for name in self.checkpoint.table_names if name not in self._dropped)
+        return [*own, *filter(None, [self.added_head])]
 
     @property
     def head_name(self) -> str:
@@ -194,6 +218,14 @@ class Subject:
         suppress(configs, own.vocabulary, set(range(size, rows)))
         return replace(own, edited_tables=tables, _configs=configs)
 
+    def without(self, part: Part) -> Self:
+        """The same model without its vision tower or its MTP block, if it has one."""
+        if part in self.dropped_parts or not self._tensors_of([part]):
+            return self
+        config = config_without(part, self.configs[MODEL], self.checkpoint.defaults["config"])
+        parts = (*self.dropped_parts, part)
+        return replace(self, dropped_parts=parts, _configs=self.configs | {MODEL: config})
+
     def _editable(self) -> Self:
         """Edited tables have a row for each token."""
         same = [[id_] for id_ in range(len(self.vocabulary))]
@@ -266,5 +298,5 @@ class Subject:
             "new_rows": int((self.origins < 0).sum()),
             "parameters": parameters,
             "vocabulary_share": in_tables / parameters,
-            "size_bytes": sum(tensor.nbytes for tensor in tensors),
+            "size_bytes": self.size_bytes,
         }

@@ -26,7 +26,7 @@ def digest(*parts: object) -> str:
 
 def model_key(source: Source) -> str:
     setup = [*map(version, _LIBRARIES), compute.chosen()]
-    return digest(_code("workbench"), setup, source.name, _stamps(_files_in(source)))
+    return digest(_code("workbench"), setup, source.name, stamps(_files_in(source)))
 
 
 def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:
@@ -34,7 +34,7 @@ def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str
     if not step.cacheable:  # Nor can its scores or any later step be reused.
         return uuid4().hex
     package = type(step).__module__.partition(".")[0]
-    inputs, seed = _stamps(_files_in(step)), seed * step.seeded
+    inputs, seed = stamps(_files_in(step)), seed * step.seeded
     return digest(
         before, step.name, step.model_dump_json(), _code(package), seed, inputs, sorted(held_out)
     )
@@ -58,7 +58,7 @@ def _files_in(value: object) -> Iterator[Path]:
             yield from _files_in(member)
 
 
-def _stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+def stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
     """The time of the last change of status catches a copy that keeps its old date."""
     stats = ((file, file.stat()) for file in files)
     return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
@@ -74,4 +74,4 @@ def _code(package: str) -> object:
         file for folder in getattr(module, "__path__", ()) for file in Path(folder).rglob("*.py")
     ]
     with_source = files or [Path(inspect.getabsfile(module))]
-    return versions, _stamps(sorted(with_source))
+    return versions, stamps(sorted(with_source))

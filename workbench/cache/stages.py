@@ -38,6 +38,7 @@ def save(key: str, before: Subject, result: Result, explanation: Explanation) ->
         model = {
             "configs": subject.configs,
             "added_head": subject.added_head,
+            "dropped_parts": subject.dropped_parts,
             "dtypes": {name: table.dtype.name for name, table in tables.items()},
         }
         arrays |= {
@@ -66,6 +67,7 @@ def load(key: str, before: Subject) -> Result | None:
             tables,
             _configs=model["configs"],
             added_head=model["added_head"],
+            dropped_parts=tuple(model["dropped_parts"]),
         )
     return Result(subject, [parse_event(e.encode()) for e in told["events"]], told["whole"])
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from workbench.checkpoint.tensors import Table
 
 _DEFAULT_GIGABYTES = 10
-_RESULTS, _UNFINISHED = "results", "unfinished"
+_RESULTS, _UNFINISHED, _CONVERTED = "results", "unfinished", "converted"
+_IN_USE_SECONDS = 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -36,6 +38,10 @@ def size_cap() -> int:
 
 def scratch_folder(key: str) -> Path:
     return cache_folder() / _UNFINISHED / key
+
+
+def converted_file(key: str) -> Path:
+    return cache_folder() / _CONVERTED / f"{key}.safetensors"
 
 
 def read(key: str, names: Sequence[str] | None = None) -> "dict[str, Table] | None":
@@ -74,7 +80,7 @@ def used_bytes() -> int:
 
 
 def clear() -> None:
-    for name in (_RESULTS, _UNFINISHED):
+    for name in (_RESULTS, _UNFINISHED, _CONVERTED):
         shutil.rmtree(cache_folder() / name, ignore_errors=True)
 
 
@@ -84,7 +90,8 @@ def _path(key: str) -> Path:
 
 def _files() -> list[tuple[os.stat_result, Path]]:
     found = []
-    for path in (*cache_folder().glob(f"{_RESULTS}/*"), *cache_folder().glob(f"{_UNFINISHED}/*/*")):
+    patterns = (f"{_RESULTS}/*", f"{_UNFINISHED}/*/*", f"{_CONVERTED}/*")
+    for path in (path for pattern in patterns for path in cache_folder().glob(pattern)):
         with suppress(OSError):  # Another run may be trimming too.
             found.append((path.stat(), path))
     return found
@@ -94,5 +101,7 @@ def _trim() -> None:
     room = size_cap()
     for stat, path in sorted(_files(), key=lambda file: -file[0].st_mtime_ns):
         room -= stat.st_size
-        if room < 0:
+        # A run reads converted weights until it ends.
+        in_use = path.parent.name == _CONVERTED and time.time() - stat.st_mtime < _IN_USE_SECONDS
+        if room < 0 and not in_use:
             path.unlink(missing_ok=True)

@@ -8,7 +8,14 @@ import numpy as np
 
 from workbench.checkpoint import stock
 from workbench.checkpoint.configs import GENERATION, MODEL, Configs, text_config, with_default_ids
-from workbench.checkpoint.tensors import FLOATS, StoredTensor, Table, find_tensors
+from workbench.checkpoint.tensors import (
+    FLOATS,
+    INDEX_FILE,
+    SINGLE_FILE,
+    StoredTensor,
+    Table,
+    find_tensors,
+)
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json
 from workbench.source import Source
@@ -17,10 +24,10 @@ from workbench.vocab.load import load_vocabulary
 if TYPE_CHECKING:
     from workbench.checkpoint.network import Network
 
-_EMBEDDING = re.compile(
+EMBEDDING = re.compile(
     r"(^|\.)(embed_tokens|wte|embed_in|word_embeddings|tok_embeddings|embeddings?)\.weight$"
 )
-_HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$|^output\.weight$")
+HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$|^output\.weight$")
 _OTHER_TABLE = re.compile(r"embed_tokens|lm_head|embed_out|shared_head\.head")
 _IN_LAYER = re.compile(r"\.\d+\.")
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
@@ -30,7 +37,7 @@ class Checkpoint:
     def __init__(self, source: Source, wanted: str = "") -> None:
         self.source = source
         self.folder = source.path
-        self.config = self._read_config()
+        self.config = read_config(source)
         self.vocabulary = load_vocabulary(self.folder)
         self.tensors = find_tensors(source, wanted)
         self.embedding = self._find_embedding()
@@ -43,7 +50,7 @@ class Checkpoint:
     @cached_property
     def configs(self) -> Configs:
         # Code that the source ships is not copied, so nothing may point to it.
-        local = ("auto_map", "tokenizer_class", "_name_or_path")
+        local = ("auto_map", "tokenizer_class", "_name_or_path", "transformers_weights")
         configs = {MODEL: {key: value for key, value in self.config.items() if key not in local}}
         if (self.folder / GENERATION).exists():
             configs[GENERATION] = read_json(self.folder / GENERATION)
@@ -55,6 +62,8 @@ class Checkpoint:
         try:
             return stock.class_defaults(self.folder)
         except stock.StockError as error:
+            if "auto_map" in self.config and "trust_remote_code" in str(error):
+                raise self._refusal("it needs its own code, which is never run here.") from None
             raise self._refusal(f"stock transformers cannot read config.json. {error}") from None
 
     @cached_property
@@ -65,31 +74,18 @@ class Checkpoint:
 
     def name_for_head(self) -> str:
         """What transformers calls the head of this tied model."""
-        if _HEAD.search(self.embedding):
+        if HEAD.search(self.embedding):
             raise self._refusal("its file holds only the head of a tied pair, so it stays tied.")
         return self.network.head_name
 
     def _refusal(self, reason: str) -> WorkbenchError:
         return WorkbenchError(f"{self.source.root}: {reason}")
 
-    def _read_config(self) -> Json:
-        if not (self.folder / MODEL).is_file():
-            if (self.folder / "adapter_config.json").exists():
-                raise self._refusal("this is an adapter. Merge it into its base model first.")
-            raise self._refusal("a model is a folder with a config.json, and this is not one.")
-        config = read_json(self.folder / MODEL)
-        if config.get("quantization_config"):
-            raise self._refusal("this model is quantized. Start from its unquantized weights.")
-        architecture = (config.get("architectures") or _CAUSAL)[0]
-        if config.get("is_encoder_decoder") or not architecture.endswith(_CAUSAL):
-            raise self._refusal(f"{architecture} is not a decoder-only language model.")
-        return config
-
     def _find_embedding(self) -> str:
         rows = text_config(self.config).get("vocab_size")
-        names = [name for name in self.tensors if _EMBEDDING.search(name)]
+        names = [name for name in self.tensors if EMBEDDING.search(name)]
         # Of a tied pair, some files hold only the head.
-        names = names or [name for name in self.tensors if _HEAD.search(name)]
+        names = names or [name for name in self.tensors if HEAD.search(name)]
         if not names:
             raise self._refusal("none of its tensors is known as a token embedding.")
         fitting = [name for name in names if rows in (None, self.tensors[name].shape[0])]
@@ -100,11 +96,11 @@ class Checkpoint:
 
     def _find_own_head(self) -> str | None:
         """The tensors decide, since the flag in the config can be wrong."""
-        names = [name for name in self.tensors if _HEAD.search(name) and name != self.embedding]
+        names = [name for name in self.tensors if HEAD.search(name) and name != self.embedding]
         head = min(names, key=len, default=None)
         levels = (self.config, text_config(self.config))
         flagged = any(level.get("tie_word_embeddings") for level in levels)
-        if head and flagged and _same(self.tensors[head], self.tensors[self.embedding]):
+        if head and flagged and same_values(self.tensors[head], self.tensors[self.embedding]):
             del self.tensors[head]
             return None
         return head
@@ -125,13 +121,35 @@ class Checkpoint:
         return False
 
 
+def read_config(source: Source) -> Json:
+    """It refuses by name what is no plain decoder."""
+
+    def refusal(reason: str) -> WorkbenchError:
+        return WorkbenchError(f"{source.root}: {reason}")
+
+    # Even beside whole weights, transformers would load the adapter too.
+    if (source.path / "adapter_config.json").exists():
+        raise refusal("this is an adapter. Merge it into its base model first.")
+    if not (source.path / MODEL).is_file():
+        raise refusal("a model is a folder with a config.json, and this is not one.")
+    config = read_json(source.path / MODEL)
+    if any(level.get("quantization_config") for level in (config, text_config(config))):
+        raise refusal("this model is quantized. Start from its unquantized weights.")
+    if config.get("transformers_weights", SINGLE_FILE) not in (SINGLE_FILE, INDEX_FILE):
+        raise refusal(f"transformers_weights names another file than {SINGLE_FILE}.")
+    architecture = (config.get("architectures") or _CAUSAL)[0]
+    if config.get("is_encoder_decoder") or not architecture.endswith(_CAUSAL):
+        raise refusal(f"{architecture} is not a decoder-only language model.")
+    return config
+
+
 def read_embeddings(source: Source) -> tuple[Table, Table]:
     """A model's input and output rows, which are one object if tied. No other shard is fetched."""
-    checkpoint = Checkpoint(source, f"{_EMBEDDING.pattern}|{_HEAD.pattern}")
+    checkpoint = Checkpoint(source, f"{EMBEDDING.pattern}|{HEAD.pattern}")
     embedding = checkpoint.tensors[checkpoint.embedding].read()
     return embedding, checkpoint.tensors[checkpoint.head].read() if checkpoint.head else embedding
 
 
-def _same(one: StoredTensor, other: StoredTensor) -> bool:
+def same_values(one: StoredTensor, other: StoredTensor) -> bool:
     comparable = one.dtype == other.dtype and one.dtype in FLOATS
     return comparable and np.array_equal(one.read().view(np.uint8), other.read().view(np.uint8))

@@ -85,10 +85,13 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
             checkpoint.folder,
             config=config,
             dtype=dtype,
+            # A config can name kernels to fetch from the hub, which would be the model's code.
+            attn_implementation=None,
+            experts_implementation=None,
             trust_remote_code=False,
             output_loading_info=True,
         )
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
         raise WorkbenchError(
             f"transformers cannot load {checkpoint.source.root}: {error}"
         ) from None

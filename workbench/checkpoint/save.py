@@ -18,7 +18,7 @@ from workbench.subject import Subject
 from workbench.vocab.save import name_exact_class, save_vocabulary
 
 # A list of what comes along, since a stale vocab.json or tokenizer.model wins in other tools.
-_COMPANIONS = ("*processor_config.json", "LICENSE*", "NOTICE*", "USE_*")
+_LICENCES, _PROCESSORS = ["LICENSE*", "NOTICE*", "USE_*"], ["*processor_config.json"]
 TOKEN_MAP = "token_map.json"
 
 
@@ -33,10 +33,9 @@ def save_model(subject: Subject, destination: Path, card: str) -> None:
             loading = pool.submit(_load_as_written, subject, partial, probes)
             stored = subject.checkpoint.tensors
             # A new head takes its file and type from the embedding.
-            like = {
-                name: stored.get(name, stored[subject.embedding_name]) for name in subject.shapes
-            }
-            write_tensors(partial, like, subject.edited_tables)
+            own, embedding = subject.saved_name, stored[subject.embedding_name]
+            like = {own(name): stored.get(name, embedding) for name in subject.shapes}
+            write_tensors(partial, like, {own(n): t for n, t in subject.edited_tables.items()})
         loaded = loading.result()
         faults = [
             *verify.tokenizer_faults(subject, probes, loaded),
@@ -59,7 +58,7 @@ def _write_small_files(subject: Subject, folder: Path, card: str) -> None:
     write_text(folder / "README.md", card)
     if subject.edited_tables:
         (folder / TOKEN_MAP).write_bytes(orjson.dumps(_token_map(subject)))
-    for pattern in _COMPANIONS:
+    for pattern in _LICENCES + _PROCESSORS * ("vision" not in subject.dropped_parts):
         for file in filter(Path.is_file, subject.checkpoint.folder.glob(pattern)):
             shutil.copyfile(file, folder / file.name)
 

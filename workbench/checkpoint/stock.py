@@ -71,6 +71,17 @@ def class_defaults(folder: Path) -> Json:
     return dict(_ask("class_defaults", folder=str(folder)))
 
 
+def causal_class(model_type: str) -> str | None:
+    """The name of the class that runs this type of model on text."""
+    name: str | None = _ask("causal_class", model_type=model_type)
+    return name
+
+
+def tokenizer_spec(folder: Path) -> Json:
+    """The `tokenizer.json` that transformers builds from a folder's other files."""
+    return dict(json.loads(_ask("tokenizer_spec", folder=str(folder))))
+
+
 def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list[str]:
     """What the templates write around the messages of several kinds of conversation."""
     if not templates:

@@ -38,6 +38,19 @@ def class_defaults(folder: str) -> dict[str, Any]:
     return {"config": config.to_dict(), "tokenizer": tokenizer}
 
 
+def causal_class(model_type: str) -> str | None:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    return MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(model_type)
+
+
+def tokenizer_spec(folder: str) -> str:
+    from transformers import AutoTokenizer
+
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    return str(tokenizer.backend_tokenizer.to_str())
+
+
 def render_chats(templates: list[str], roles: dict[str, Any]) -> list[str]:
     texts: list[str] = []
     for template in templates:
@@ -112,7 +125,14 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    answers = (class_defaults, render_chats, render_messages, load_saved)
+    answers = (
+        class_defaults,
+        causal_class,
+        tokenizer_spec,
+        render_chats,
+        render_messages,
+        load_saved,
+    )
     questions: dict[str, Any] = {answer.__name__: answer for answer in answers}
     for line in sys.stdin:
         question, arguments = json.loads(line)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from workbench.checkpoint.pickled import as_safetensors
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json, write_json
 from workbench.source import Source
@@ -21,6 +22,7 @@ from workbench.source import Source
 Table = NDArray[Any]
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_PICKLED_FILE = "pytorch_model.bin"
 FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 _COPY_BYTES = 1 << 20  # Small enough to stay in the processor's cache between read and write.
 
@@ -62,21 +64,34 @@ def short_name(name: str) -> str:
 
 def find_tensors(source: Source, wanted: str = "") -> dict[str, StoredTensor]:
     """The tensors of the shards that hold a name like `wanted`. From the hub, it fetches them."""
-    folder = source.path
-    files = [SINGLE_FILE]
-    if not (folder / SINGLE_FILE).exists() and (folder / INDEX_FILE).exists():
-        shards = read_json(folder / INDEX_FILE).get("weight_map", {})
-        files = sorted({file for name, file in shards.items() if re.search(wanted, name)})
-    for file in files:
-        if Path(file).name != file:
-            raise WorkbenchError(f"{folder / INDEX_FILE} points outside its folder, to {file}.")
-    source.fetch(files)
-    return {name: tensor for file in files for name, tensor in _read_header(folder / file).items()}
+    for single in (SINGLE_FILE, _PICKLED_FILE):  # In the order in which transformers looks.
+        index = source.path / f"{single}.index.json"
+        sharded = index.exists() and not (source.path / single).exists()
+        files = _shards(index, wanted) if sharded else [single]
+        source.fetch(files)
+        if sharded or (source.path / single).exists():
+            paths = [source.path / file for file in files]
+            if missing := next((path for path in paths if not path.is_file()), None):
+                raise WorkbenchError(f"{missing} is missing, though {index.name} lists it.")
+            paths = paths if single == SINGLE_FILE else list(map(as_safetensors, paths))
+            return {name: tensor for path in paths for name, tensor in _read_header(path).items()}
+    other = next(
+        (f" GGUF, as in {file.name}, is no source." for file in source.path.glob("*.gguf")), ""
+    )
+    raise WorkbenchError(f"{source.root} has neither {SINGLE_FILE} nor {_PICKLED_FILE}.{other}")
+
+
+def _shards(index: Path, wanted: str) -> list[str]:
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict):
+        raise WorkbenchError(f"{index} has no weight_map.")
+    for file in shards.values():
+        if not isinstance(file, str) or Path(file).name != file or file == "..":
+            raise WorkbenchError(f"{index} points outside its folder, to {file}.")
+    return sorted({file for name, file in shards.items() if re.search(wanted, name)})
 
 
 def _read_header(path: Path) -> dict[str, StoredTensor]:
-    if not path.is_file():
-        raise WorkbenchError(f"{path} is missing. The weights must be in safetensors files.")
     try:
         safe_open(path, framework="numpy")  # It validates the header, but does not give offsets.
     except SafetensorError as error:

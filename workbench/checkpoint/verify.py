@@ -90,8 +90,9 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
 def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]:
     saved = find_tensors(Source.model_validate(folder))
     config = text_config(loaded["configs"][MODEL])
-    if saved.keys() != subject.shapes.keys():
+    if sorted(saved) != sorted(map(subject.saved_name, subject.shapes)):
         yield "The saved tensors are not the source's."
+    saved = {name: saved[subject.saved_name(name)] for name in subject.table_names}
     if config.get("tie_word_embeddings", subject.tied) != subject.tied:
         yield "tie_word_embeddings disagrees with the tensors."
     for name in subject.table_names:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import typer
 
-from workbench.cli import app, cache, measure, plugins, run, watch
+from workbench.cli import app, cache, check, measure, plugins, run, watch
 from workbench.display.text import visible
-from workbench.errors import UsageError, WorkbenchError, did_you_mean
+from workbench.errors import UsageError, WorkbenchError, did_you_mean, without_secrets
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "app": app.open_app,
@@ -18,6 +18,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "watch": watch.watch,
     "inspect": measure.inspect,
     "eval": measure.evaluate,
+    "check": check.check,
     "plugins": plugins.list_plugins,
     "cache": cache.show_cache,
 }
@@ -41,7 +42,7 @@ def main() -> None:
     try:
         cli(_with_command(sys.argv[1:]), prog_name="workbench")
     except (WorkbenchError, OSError) as error:
-        print(visible(error), file=sys.stderr)
+        print(visible(without_secrets(error)), file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
 
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ import typer
 
 from workbench import compute
 from workbench.cli.options import AsJson, Device, InDtype, checked
-from workbench.display.text import visible
+from workbench.display.text import megabytes, visible
 from workbench.errors import UsageError
 from workbench.source import Source
 
@@ -65,10 +66,13 @@ def run(
 
 
 def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
+    from workbench.recipe.bounds import MOST_CHARACTERS
     from workbench.recipe.document import RecipeDocument, from_yaml
 
     document = (
-        RecipeDocument.parse(sys.stdin.read()) if str(path) == "-" else RecipeDocument.read(path)
+        RecipeDocument.parse(sys.stdin.read(MOST_CHARACTERS + 1))
+        if str(path) == "-"
+        else RecipeDocument.read(path)
     )
     if model is not None:
         document.override("model", checked(Source, model, "--model").root, "--model")
@@ -84,7 +88,17 @@ def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument
 
 def _print_plan(plan: "Plan", out: Path, as_json: bool) -> None:
     from workbench.recipe.document import to_yaml
+    from workbench.runs.needs import check_needs
 
     documents = {name: len(texts) for name, texts in plan.texts.items()}
-    summary = {"out": str(out), "recipe": plan.recipe.pinned().to_data(), "documents": documents}
+    needs = asdict(check_needs(plan, out))
+    summary = {
+        "out": str(out),
+        "recipe": plan.recipe.pinned().to_data(),
+        "stages": [" ".join(filter(None, (s.place.variant, s.name))) for s in plan.stages],
+        "documents": documents,
+        "needs": needs
+        if as_json
+        else {k.removesuffix("_bytes"): megabytes(n) for k, n in needs.items()},
+    }
     print(json.dumps(summary, indent=2) if as_json else visible(to_yaml(summary)).rstrip())

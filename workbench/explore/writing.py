@@ -7,9 +7,9 @@ from transformers.generation.streamers import BaseStreamer
 
 from workbench.chat import chat_prompts
 from workbench.checkpoint.decoder import Decoder
-from workbench.corpus import Chat
 from workbench.explore.stages import Give, find_stage
 from workbench.files import Json
+from workbench.reading.records import Chat
 from workbench.subject import Subject
 
 _MOST_TOKENS = 96

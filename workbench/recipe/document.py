@@ -11,8 +11,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from workbench.errors import UsageError, WorkbenchError
-from workbench.files import read_text, write_text
+from workbench.files import open_text, write_text
 from workbench.paths import absolute, no_such_path
+from workbench.recipe.bounds import MOST_CHARACTERS, BoundedComposer
 from workbench.recipe.problems import Place, recipe_problems
 from workbench.recipe.schema import Recipe, StepEntry
 from workbench.registry import Registry
@@ -20,6 +21,7 @@ from workbench.registry import Registry
 
 def _yaml() -> YAML:
     yaml = YAML()
+    yaml.Composer = BoundedComposer
     yaml.preserve_quotes = True
     yaml.width = 1000
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -33,14 +35,16 @@ def to_yaml(data: Any) -> str:
 
 
 def from_yaml(text: str, name: str) -> Any:
+    if len(text) > MOST_CHARACTERS:
+        raise UsageError(
+            f"{name}: a recipe has at most {MOST_CHARACTERS:,} characters. Put long lists in files."
+        )
     try:
         return _yaml().load(text)
     except (YAMLError, ValueError) as error:  # The latter is for dates such as 2027-13-45.
         mark = getattr(error, "problem_mark", None)
         place = f"{name}:{mark.line + 1}" if mark else name
         raise UsageError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.") from None
-    except RecursionError:
-        raise UsageError(f"{name}: this is nested too deeply to be a recipe.") from None
 
 
 @dataclass
@@ -63,7 +67,8 @@ class RecipeDocument:
         if not path.exists():
             raise UsageError(no_such_path(absolute(path, Path.cwd())))
         try:
-            return cls.parse(read_text(path), path)
+            with open_text(path) as file:
+                return cls.parse(file.read(MOST_CHARACTERS + 1), path)
         except WorkbenchError as error:
             raise UsageError(str(error)) from None
 

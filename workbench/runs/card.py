@@ -25,8 +25,8 @@ def model_card(recipe: Recipe, chain: list[Stage]) -> str:
         *("---", *metadata, "---", ""),
         f"# {escape(source.name)}, with a changed vocabulary",
         "",
-        "Made with vocab-workbench. Only the tokenizer and the rows of its tokens differ from the",
-        "source model, whose licence applies. `AutoTokenizer` and `AutoModelForCausalLM` load it.",
+        "Made with vocab-workbench, by the steps below. The language model's layers are those of",
+        "the source, whose licence applies. `AutoTokenizer` and `AutoModelForCausalLM` load it.",
         "",
         *("| Stage | Tokens |", "|---|--:|", *stages, ""),
     ]

@@ -142,7 +142,7 @@ def _run_files(folder: Path) -> list[str]:
 def _clear(folder: Path) -> None:
     """Remove a run's files, and nothing else. Empty events go on marking the folder as a run's."""
     old = folder / f".{MODEL}.old"
-    for leftover in (old, folder / _STAGING):
+    for leftover in (old, folder / _STAGING, *folder.glob(f".{MODEL}*.partial")):
         shutil.rmtree(leftover, ignore_errors=True)
     for path in (folder / name for name in _run_files(folder) if name != EVENTS):
         if path.is_dir() and not path.is_symlink():

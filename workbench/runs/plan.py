@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from workbench.cache.keys import model_key, step_key
 from workbench.cache.store import size_cap
-from workbench.errors import UsageError, WorkbenchError
+from workbench.errors import UsageError, WorkbenchError, without_secrets
 from workbench.evaluation.texts import Texts, as_read_by, read_texts, shared_documents
 from workbench.recipe.schema import Recipe, StepEntry
 from workbench.runs.events import Event, Place, Progress
@@ -98,4 +98,5 @@ def blaming(depth: int, name: str, variant: str) -> Iterator[None]:
 
 
 def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
+    kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
+    return without_secrets(f"{kind}{error}")

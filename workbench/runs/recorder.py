@@ -1,12 +1,15 @@
 """Writing a run's events, log and reports into its folder."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from workbench.display.html import report_html
 from workbench.display.lines import PlainLines
 from workbench.display.markdown import report_markdown
+from workbench.errors import without_secrets
 from workbench.files import write_text
 from workbench.runs import folder as files
 from workbench.runs.events import Event, Finished
@@ -30,8 +33,16 @@ class Recorder:
         self._listener(event)
 
     def log(self, text: str) -> None:
-        self._append(files.LOG, f"{datetime.now():%H:%M:%S} {text}")
+        self._append(files.LOG, f"{datetime.now():%H:%M:%S} {without_secrets(text)}")
 
     def _append(self, name: str, line: str) -> None:
-        with (self._folder / name).open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
+        """On a full disk, half a line would spoil the next one too."""
+        path = self._folder / name
+        size = path.stat().st_size if path.exists() else 0
+        try:
+            with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(line + "\n")
+        except OSError:
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise

@@ -22,6 +22,7 @@ from workbench.runs.events import (
     Statistics,
 )
 from workbench.runs.limits import check_limits
+from workbench.runs.needs import check_needs
 from workbench.runs.plan import Plan, blaming, describe
 from workbench.runs.recorder import Recorder
 from workbench.runs.report import Report
@@ -33,6 +34,7 @@ from workbench.subject import Subject
 def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
     """Run the plan into `folder`. Once it has started, a failure is told in the report."""
     with files.claim(folder, plan.base.checkpoint.folder, force=force) as claim:
+        check_needs(plan, folder)  # By now, what an unfinished run left behind is gone.
         recorder = Recorder(claim.work, listener)
         try:
             subjects = _run_stages(plan, claim, recorder)

@@ -31,7 +31,9 @@ class Choices(OptionList):
         line = super().render_line(y)
         shown = {segment.style.meta.get("option") for segment in line if segment.style} - {None}
         active = self.has_focus or not self.can_focus
-        return line.apply_style(Style(reverse=True)) if active and self.highlighted in shown else line
+        return (
+            line.apply_style(Style(reverse=True)) if active and self.highlighted in shown else line
+        )
 
 
 class Dialog(ModalScreen[Result | None], Generic[Result]):

@@ -23,8 +23,8 @@ from workbench.recipe.document import from_yaml
 from workbench.recipe.problems import explain
 from workbench.tui.dialogs import Dialog
 from workbench.tui.inputs import Completer, Line, PathLine
-from workbench.tui.pick import Pick
 from workbench.tui.offers import cached_models
+from workbench.tui.pick import Pick
 
 _TYPING_PAUSE_SECONDS = 0.15
 

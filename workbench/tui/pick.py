@@ -25,7 +25,9 @@ class Pick(Static, can_focus=True):
 
     def render(self) -> Text:
         return Text(" ").join(
-            plain(f"[{name}]", "bold") if value == self.selection else plain(f"\xa0{name}\xa0", "dim")
+            plain(f"[{name}]", "bold")
+            if value == self.selection
+            else plain(f"\xa0{name}\xa0", "dim")
             for name, value in self._choices.items()
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.checkpoint import stock
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json, read_text
 from workbench.vocab.merges import Ids
@@ -32,12 +33,14 @@ def load_vocabulary(path: Path) -> Vocabulary:
     """Read a folder, a `tokenizer.json` or a SentencePiece `.model` file."""
     file = _tokenizer_file(path)
     # Under any other name, the file may just be lying beside another tokenizer's config.
-    config = _read_config(file.parent) if file.stem == "tokenizer" else {}
+    config = _read_config(file.parent) if file.stem in ("tokenizer", "vocab") else {}
     if file.suffix.lower() == ".model":
         from workbench.vocab.sentencepiece import read_sentencepiece
 
         spec, roles = read_sentencepiece(file, config)
         config = roles | config
+    elif file.name == "vocab.json":
+        spec = _from_vocab_and_merges(file.parent)
     else:
         spec = read_json(file)
     try:
@@ -49,10 +52,22 @@ def load_vocabulary(path: Path) -> Vocabulary:
 
 
 def _tokenizer_file(path: Path) -> Path:
-    for candidate in (path, path / "tokenizer.json", path / "tokenizer.model"):
+    for candidate in (path, path / "tokenizer.json", path / "tokenizer.model", path / "vocab.json"):
         if candidate.is_file():
             return candidate
-    raise WorkbenchError(f"{path} holds neither tokenizer.json nor tokenizer.model.")
+    raise WorkbenchError(f"{path} holds no tokenizer.json, tokenizer.model or vocab.json.")
+
+
+def _from_vocab_and_merges(folder: Path) -> Json:
+    """These two files do not say how text is split. Only the tokenizer's class knows."""
+    if not (folder / "merges.txt").exists():
+        raise WorkbenchError(f"{folder} has a vocab.json, but no merges.txt.")
+    try:
+        return stock.tokenizer_spec(folder)
+    except stock.StockError as error:
+        raise WorkbenchError(
+            f"transformers cannot read the tokenizer in {folder}. {error}"
+        ) from None
 
 
 def _read_config(folder: Path) -> Json:
@@ -86,6 +101,7 @@ def _from_spec(spec: Json, config: Json) -> Vocabulary:
         {**token, "id": int(i)} for i, token in config.get("added_tokens_decoder", {}).items()
     ]
     added = {}
+    ids = {token["content"]: token["id"] for token in spec.get("added_tokens", [])} | ids
     oldest = [{"content": p, "id": id_} for p, id_ in config.get("added_tokens.json", {}).items()]
     for token in [*oldest, *spec.get("added_tokens", []), *listed]:
         ids.setdefault(token["content"], token["id"])

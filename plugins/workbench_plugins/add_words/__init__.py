@@ -86,6 +86,10 @@ class AddWords(Step):
             raise ValueError("Staged refinement always calibrates. Use refine: matrices.")
         return self
 
+    @property
+    def runs_model(self) -> bool:
+        return self.gate or self.refine_tokens != 0
+
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         from workbench_plugins.add_words.candidates import listed_words
 

@@ -1,5 +1,6 @@
 """The `export-gguf` step: its options. `export.py` is the way through the rest."""
 
+from math import prod
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -49,6 +50,15 @@ class ExportGguf(Step):
         if self.corpus and self.type == "f16" and self.embedding_type in (None, "f16"):
             raise ValueError("corpus guides quantization, and f16 quantizes nothing.")
         return self
+
+    @property
+    def runs_model(self) -> bool:
+        return self.corpus is not None
+
+    def file_bytes(self, source: "workbench.Subject") -> int:
+        others = {*source.table_names, *source.spare_tensors}
+        weights = sum(prod(shape) for name, shape in source.shapes.items() if name not in others)
+        return int(weights * {"f16": 16, "q8_0": 8.5}.get(self.type, 4.5) / 8)
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         from workbench_plugins.export_gguf import layout, specials, tokens

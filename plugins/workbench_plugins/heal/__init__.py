@@ -8,7 +8,13 @@ import workbench
 from workbench import Context, Corpus, Step, hookimpl
 
 
-class Calibrate(Step):
+class _Mending(Step):
+    @property
+    def runs_model(self) -> bool:
+        return True
+
+
+class Calibrate(_Mending):
     """Have each new token predicted as often as it occurs.
 
     It takes no gradient, and a tied model stays tied.
@@ -24,7 +30,7 @@ class Calibrate(Step):
         return calibrate(self, subject, context)
 
 
-class Heal(Step):
+class Heal(_Mending):
     """Train the vocabulary's rows briefly, with the body frozen.
 
     It holds out some text, and keeps the state that does best on it.

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 import workbench
-from workbench import Context, Corpus, Step, did_you_mean, hookimpl
+from workbench import Context, Corpus, Step, WorkbenchError, did_you_mean, hookimpl
 
 _LANGUAGES = {"chinese": "Han", "japanese": "Han, Hiragana and Katakana", "korean": "Hangul"}
 
@@ -58,6 +58,14 @@ class Prune(Step):
         if self.min_count > 1 and not self.corpus:
             raise ValueError("min_count needs a corpus to count in.")
         return self
+
+    def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        least = len({*vocabulary.byte_ids.values(), *map(vocabulary.ids.get, vocabulary.added)})
+        if self.size and self.size < least:
+            raise WorkbenchError(
+                f"size is {self.size:,}, but at least {least:,} tokens must stay: "
+                "the bytes and the special tokens."
+            )
 
     def rank_tokens(self, subject: "workbench.Subject", context: Context) -> tuple[list[int], int]:
         from workbench_plugins.prune.selection import Ranking

@@ -1,12 +1,13 @@
 """The one training loop. It shows its loss, and goes on where an interrupted run stopped."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from statistics import fmean
-from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
+from zipfile import BadZipFile, ZipFile
 from zlib import crc32
 
 import numpy as np
@@ -103,14 +104,22 @@ class Trainer:
         return done, points, best
 
     def _load(self, name: str) -> Any:
+        """None if it is missing or damaged. The archive has checksums, which torch ignores."""
         path = self.context.scratch / name
-        return torch.load(path, weights_only=True) if path.exists() else None
+        with suppress(OSError, BadZipFile, RuntimeError), ZipFile(path) as archive:
+            return None if archive.testzip() else torch.load(path, weights_only=True)
+        return None
 
     def _save(self, name: str, value: object) -> None:
-        self.context.scratch.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=self.context.scratch, delete=False) as file:
-            torch.save(value, file)
-        Path(file.name).replace(self.context.scratch / name)
+        """A checkpoint that cannot be written only costs time after an interruption."""
+        partial = self.context.scratch / f"{name}.{os.getpid()}"
+        with suppress(OSError, RuntimeError):
+            try:
+                partial.parent.mkdir(parents=True, exist_ok=True)
+                torch.save(value, partial)
+                partial.replace(self.context.scratch / name)
+            finally:
+                partial.unlink(missing_ok=True)
 
 
 def _assign(parameters: list[Tensor], values: list[Tensor]) -> None:

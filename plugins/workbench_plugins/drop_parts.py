@@ -1,0 +1,40 @@
+"""The `drop-parts` step."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+import workbench
+from workbench import Context, Step, hookimpl
+
+
+class DropParts(Step):
+    """Leave out the vision tower or the multi-token prediction block.
+
+    The logits for text stay as they are. Without vision, the result is a plain text model.
+    """
+
+    name: ClassVar[str] = "drop-parts"
+    seeded: ClassVar[bool] = False
+
+    parts: Annotated[
+        list[Literal["vision", "mtp"]],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = Field(default=["vision", "mtp"], description="vision, mtp or both.")
+
+    def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        for part in self.parts:
+            source.without(part)
+
+    def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        for part in dict.fromkeys(self.parts):
+            before, subject = subject.size_bytes, subject.without(part)
+            context.record(**{f"{part}_bytes_saved": before - subject.size_bytes})
+            if before == subject.size_bytes:
+                context.note(f"The model has no {part} tensors to drop.")
+        return subject
+
+
+@hookimpl
+def workbench_steps() -> list[type[Step]]:
+    return [DropParts]

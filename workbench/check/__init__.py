@@ -1,0 +1,1 @@
+"""`workbench check`: the faults of any edited checkpoint. `model.py` is the way."""

@@ -1,0 +1,30 @@
+"""`workbench check`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from workbench.cli.options import AsJson, checked
+from workbench.display.text import visible
+from workbench.source import Source
+
+
+def check(
+    model: Annotated[str, typer.Argument(help="A hub name or a folder.")], as_json: AsJson = False
+) -> None:
+    """Find faults in any edited checkpoint, and say how to mend them."""
+    from workbench.check.model import check_model
+    from workbench.cli.output import Monitor
+
+    with Monitor():
+        findings = check_model(checked(Source, model, "MODEL"))
+    errors = sum(finding.level == "error" for finding in findings)
+    if as_json:
+        print(json.dumps({"errors": errors, "findings": list(map(asdict, findings))}, indent=2))
+    else:
+        for finding in findings:
+            print(visible(f"{finding.level} ({finding.kind}): {finding.fault}\n  {finding.mend}"))
+        print(f"Errors: {errors}. Warnings: {len(findings) - errors}.")
+    raise typer.Exit(1 if errors else 0)

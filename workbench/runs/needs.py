@@ -1,0 +1,68 @@
+"""The disk space and memory that a run will take, estimated before it starts."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from workbench.display.text import megabytes
+from workbench.errors import WorkbenchError
+from workbench.runs.plan import Plan
+
+_LIBRARIES_BYTES, _TORCH_BYTES = 400_000_000, 700_000_000
+_COPIES_OF_TABLES = 2
+
+
+@dataclass(frozen=True)
+class Needs:
+    disk_bytes: int
+    free_disk_bytes: int
+    memory_bytes: int
+    free_memory_bytes: int
+
+
+def check_needs(plan: Plan, folder: Path) -> Needs:
+    """It refuses only what cannot fit even at best, as when a prune leaves no row."""
+    base, steps = plan.base, [stage.entry.step for stage in plan.stages if stage.entry]
+    tensors = base.checkpoint.tensors
+    tables = sum(tensors[name].nbytes for name in base.table_names)
+    droppable = sum(tensors[name].nbytes for name in base.spare_tensors)
+    files = sum(step.file_bytes(base) for step in steps)
+    existing = next(
+        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
+    )
+    free_disk = shutil.disk_usage(existing).free
+    disk = len(plan.ends) * base.size_bytes + files
+    if disk - len(plan.ends) * (tables + droppable) > free_disk:
+        raise WorkbenchError(
+            f"The run writes about {megabytes(disk)}, and {existing} has {megabytes(free_disk)} "
+            "free. Make room, or choose another --out."
+        )
+
+    free_memory = psutil.virtual_memory().available + psutil.swap_memory().free
+    memory = _LIBRARIES_BYTES + _COPIES_OF_TABLES * tables
+    if plan.texts or any(step.runs_model for step in steps):
+        weights = _weights_in_memory(plan, free_memory)
+        if weights > free_memory:
+            hint = " With --no-eval, this recipe needs no such copy."
+            raise WorkbenchError(
+                f"Running the model takes {megabytes(weights)} of memory, and "
+                f"{megabytes(free_memory)} is free. Try --dtype bfloat16, or another --device."
+                + hint
+                * (not any(step.runs_model for step in steps))
+            )
+        memory += _TORCH_BYTES + weights
+    return Needs(disk, free_disk, memory, free_memory)
+
+
+def _weights_in_memory(plan: Plan, free: int) -> int:
+    """The size in float32. torch is slow to import, so it is asked only if that is too much."""
+    checkpoint, spare = plan.base.checkpoint, plan.base.spare_tensors
+    values = sum(tensor.size for name, tensor in checkpoint.tensors.items() if name not in spare)
+    if 4 * values <= free:
+        return 4 * values
+    from workbench.checkpoint.device import device_and_dtype
+
+    device, dtype = device_and_dtype(checkpoint.tensors[checkpoint.embedding].dtype)
+    return values * dtype.itemsize if device.type == "cpu" else 0
