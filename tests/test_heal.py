@@ -128,6 +128,9 @@ def test_alternatives_come_from_the_same_context_but_never_from_the_same_place(l
     assert counts[one] / counts[two] == pytest.approx(3, rel=0.1)
     assert counts[one] + counts[two] > 3950
     assert not counts[three]
+    place = np.flatnonzero(text.tokens == two)[:1]
+    drawn = text.alternatives(place, 20_000, np.random.default_rng(0))
+    assert (drawn == two).mean() == pytest.approx(text.chances[place[0]], abs=0.01)
 
 
 def chats(path):

@@ -266,6 +266,21 @@ def test_ids_of_real_tokenizers(run, data, llama, tmp_path, name, reported, surg
     assert_same_ids(result, *files(result, report), texts, messages)
 
 
+@pytest.mark.parametrize("kind", ["bytes", "llama3", "spm"])
+@pytest.mark.parametrize("step", ["add-words", "extend", "fvt-init"])
+def test_ids_of_appended_and_trained_tokens(run, tokenizers, tmp_path, kind, step):
+    source = tiny.model(tmp_path / "source", tokenizers[kind])
+    corpus = tiny.shuffled_words(tmp_path / "words.txt", 0)
+    options = {
+        "add-words": {"corpus": corpus, "gate": False, "init": "mean", "refine_tokens": 0},
+        "extend": {"corpus": corpus},
+        "fvt-init": {"tokenizer": {"train": [corpus, str(tiny.SAMPLE)], "size": 900}},
+    }
+    result, report = run(source, (step, options[step]), F16)
+    texts = list(Corpus(corpus).documents())[:40]
+    assert_same_ids(result, *files(result, report), texts, report.stages[-1].messages)
+
+
 def test_ids_of_an_added_word_with_a_marker(run, tokenizers, tmp_path):
     source = tiny.model(tmp_path / "source", tokenizers["spm"], padding=1)
     marks = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import shutil
 import struct
 import subprocess
@@ -15,8 +16,11 @@ import transformers as tf
 import tiny
 import truth
 from tiny import GPT2, SMOL
-from workbench import Corpus, Source
+from workbench import Context, Corpus, Decoder, Source, Subject
 from workbench.recipe.document import RecipeDocument
+from workbench_plugins.add_words import AddWords
+from workbench_plugins.add_words.candidates import candidates, count_words
+from workbench_plugins.add_words.lexicon import Probe
 
 QWEN_SPECIALS = 22
 
@@ -89,6 +93,25 @@ def test_pruning_tokenizers_with_several_merges_a_token(run, data, tmp_path, nam
     before, after = truth.tokenizer_file(source), truth.tokenizer_file(result)
     assert truth.pieces(after, corpus) == truth.pieces(before, corpus)
     truth.assert_no_new_loss(source, result, documents(data, "ar.eval") + tiny.random_texts(0))
+
+
+def test_the_probe_passes_true_rows_and_real_words_but_no_made_up_ones(data, tmp_path):
+    subject, generator = Subject.load(SMOL), random.Random(0)
+    step = AddWords(corpus=data / "corpora/biomed.train.jsonl", count=30)
+    decoder, context = Decoder(subject), Context(0, 1, id, tmp_path.joinpath, tmp_path)
+    probe, vocabulary = Probe(step, decoder), subject.vocabulary
+
+    def passed(words):
+        return sum(layer is not None for layer, _ in probe.run(words, context))
+
+    real = candidates(step, vocabulary, count_words(step.corpus.documents()))
+    assert passed([word.pieces for word in real]) >= 6
+    made_up = (" " + "".join(generator.choices("bdgklmnprstvaeiouaeiou", k=9)) for _ in range(30))
+    assert passed(vocabulary.encode_inside(list(made_up))) <= 1
+    whole = vocabulary.encode_inside([" house", " river", " music", " doctor", " window"])
+    rows = decoder.embedding[[ids[0] for ids in whole]].float()
+    with torch.no_grad():
+        assert probe._guesses(0, rows, dict(enumerate(whole))) == dict(enumerate(whole))
 
 
 def test_polish_into_smollm2(run, data, tmp_path):

@@ -4,6 +4,7 @@ from workbench import Context, Subject, through_template
 from workbench_plugins.heal import Heal
 from workbench_plugins.heal.calibration import STATES
 from workbench_plugins.heal.language import train
+from workbench_plugins.heal.pace import pace_for
 from workbench_plugins.heal.patient import Patient, Rows
 from workbench_plugins.training.outputs import Outputs
 from workbench_plugins.training.refine import cached_outputs, serving_both
@@ -19,11 +20,14 @@ _TOKENS_A_CHAT = 200
 def heal(step: Heal, subject: Subject, context: Context) -> Subject:
     patient = Patient(subject.untied() if step.untie else subject, step.corpus, context)
     tokens = step.tokens or min(_TOKENS, _MOST_EPOCHS * patient.text.size)
-    context.record(heal_tokens=tokens)
+    pace = pace_for(patient)
+    context.record(heal_tokens=tokens, pace=pace)
     matching = min(int(_MATCHING_SHARE * tokens), _MOST_VISITS_A_ROW * len(patient.new))
     rehearsal = _rehearsal(patient, tokens) if step.rehearse else None
     start, states = _starting_rows(patient, matching, min(STATES, tokens))
-    return patient.best({"healed": train(patient, start, states, rehearsal, tokens - matching)})
+    return patient.best(
+        {"healed": train(patient, start, states, rehearsal, tokens - matching, pace)}
+    )
 
 
 def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows, Outputs]:

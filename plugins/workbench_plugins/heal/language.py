@@ -12,8 +12,8 @@ from workbench_plugins.training.loop import Random
 from workbench_plugins.training.outputs import Outputs
 from workbench_plugins.training.text import UNSCORED, TrainingText
 
-_PASSAGES, _PASSAGE_TOKENS = 4, 128
-_REHEARSING_STEPS = 0.6
+_STEP_TOKENS = 512
+_REHEARSED_SHARE = 0.15
 _ALTERNATIVES, _SOFT_SHARE = 32, 0.5
 # A row moves at half its rate when the corpus has its token this often. An old one is good already.
 _NEW_DOUBT, _OLD_DOUBT, _OLD_RATE = 3, 50, 0.5
@@ -23,7 +23,12 @@ _WARM_UP = 4
 
 
 def train(
-    patient: Patient, start: Rows, states: Outputs, rehearsal: TrainingText | None, tokens: int
+    patient: Patient,
+    start: Rows,
+    states: Outputs,
+    rehearsal: TrainingText | None,
+    tokens: int,
+    pace: float,
 ) -> Subject:
     """`start` has the new tokens' rows. Those of the corpus's common old tokens are trained too."""
     subject, decoder, text = patient.subject, patient.decoder, patient.text
@@ -33,7 +38,9 @@ def train(
     order = np.concatenate([ids, frozen])
     column_of, head = np.argsort(order), decoder.head
     frozen_rows, bias = head.weight[frozen], None if head.bias is None else head.bias[order]
-    length = min(_PASSAGE_TOKENS, subject.context_length or _PASSAGE_TOKENS)
+    # A model that knows the language draws on a long context, which short passages untrain.
+    count = 4 if pace == 1 else 2
+    length = min(_STEP_TOKENS // count, subject.context_length or _STEP_TOKENS)
     on_device = torch.from_numpy(ids).to(decoder.device)
 
     def rows() -> Rows:
@@ -41,7 +48,10 @@ def train(
         return own if inputs is outputs else inputs.rows(), own
 
     def loss(random: Random) -> Tensor:
-        sequences, labels = _batch(text, rehearsal, length, random)
+        sources = [text] * count
+        if rehearsal and random.random() < _REHEARSED_SHARE * pace * count:
+            sources[0] = rehearsal
+        sequences, labels = _batch(text, sources, length, random)
         own_inputs, own_outputs = rows()
         read = torch.from_numpy(np.flatnonzero(np.isin(ids, np.concatenate([ids[:1], *sequences]))))
         final = decoder.batch_states(
@@ -55,15 +65,16 @@ def train(
             place >= min(UNSCORED, len(own) - 1) for own in sequences for place in range(len(own))
         ]
         losses = -decoder.finish(products).log_softmax(1).gather(1, columns)[scored].float()
-        return losses[:, 0].mean().lerp(losses[:, 1:].mean(), _SOFT_SHARE)
+        return losses[:, 0].mean().lerp(losses[:, 1:].mean(), pace * _SOFT_SHARE)
 
     @torch.no_grad()
     def trained() -> Subject:
         return patient.with_rows(ids, rows())
 
     groups = [group for change in dict.fromkeys((inputs, outputs)) for group in change.groups]
+    groups = [group | {"lr": pace * group["lr"]} for group in groups]
     optimizer = torch.optim.Adam(groups, betas=_BETAS, fused=True)
-    steps = max(1, tokens // (_PASSAGES * length))
+    steps = max(1, tokens // (count * length))
     patient.trainer.fit(
         "healing",
         [optimizer],
@@ -99,12 +110,9 @@ def _changes(
 
 
 def _batch(
-    text: TrainingText, rehearsal: TrainingText | None, length: int, random: Random
+    text: TrainingText, sources: list[TrainingText], length: int, random: Random
 ) -> tuple[list[list[int]], Ids]:
     """Passages, and for each of their tokens a row of labels: itself, and its alternatives."""
-    sources = [text] * _PASSAGES
-    if rehearsal and random.random() < _REHEARSING_STEPS:
-        sources[0] = rehearsal
     sequences, labels = [], []
     for source in sources:
         places = source.any_passage(random, length)

@@ -91,6 +91,18 @@ class TrainingText:
             drawn = np.where(trusted, chosen, drawn)
         return self.tokens.take(drawn)
 
+    @cached_property
+    def chances(self) -> NDArray[np.float64]:
+        """At each place, the probability that an alternative is the token that stands there."""
+        chances = np.bincount(self.tokens + 1)[self.tokens + 1] / self.size
+        for contexts, _, _, sizes, doubts in self._neighbours:
+            own = contexts[self._filled]
+            pairs = own * len(self.vocabulary) + self.tokens[self._filled]
+            _, kind, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+            shorter = doubts[own] * chances[self._filled]
+            chances[self._filled] = (counts[kind] - 1 + shorter) / (sizes[own] - 1 + doubts[own])
+        return chances
+
     def lead_in(self, random: Random, length: int) -> list[int]:
         """The tokens before some new token."""
         ids: list[int] = self.tokens[self.around(self.anchors(random, 1)[0], length, -1)].tolist()
