@@ -55,12 +55,15 @@ def test_folders_and_globs_are_sorted_and_skip_hidden_files(tmp_path):
         ("a.txt", "fine\nżle".encode("cp1250"), r"a\.txt:2: this is not UTF-8"),
         ("a.txt", "wide".encode("utf-16-le"), "UTF-16"),
         ("a.txt", b"\n \n", "no text"),
-        ("a.txt", b"1\ta\n" * 30 + b"b", r"a\.txt:31: the first lines have a number"),
+        ("a.txt", b"1\ta\n" * 30 + b"b", r"a\.txt:31: most lines have a number"),
         ("a.csv", b"Title\nid;body\n1;a", r"a\.csv:2: no 'text' field.*id, body.*FILE#NAME"),
         ("a.csv", b"id,text\n1,a\n2,b, c", r"a\.csv:3: 3 fields, but the header has 2"),
         ("a.csv", b'id,text\n1,a\n2,"b\n3,c', r"a\.csv:3: its quotes do not pair up"),
         ("a.csv", b"id,text\n1,a\nb", r"a\.csv:3: this row ends before"),
         ("a.csv", b"text,text\n1,a", "two columns are named"),
+        ("a.csv", b"id,type,body\n1,text,a\n2,image,b", r"a\.csv:1: no 'text' field"),
+        ("a.tsv", b'n\ttext\nA\t"Go.\nB\tNow."', r"a\.tsv:2: a quotation mark here takes in"),
+        ("a.txt", b"Title\n" + b"1\ta\n" * 9, r"a\.txt:1: most lines have a number"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
         ("a.txt.gz", b"plain", "Not a gzipped file"),
     ],
@@ -94,13 +97,21 @@ def test_compressed_files(tmp_path, packer):
 @pytest.mark.parametrize("seed", range(12))
 def test_tables_as_the_csv_module_writes_them(tmp_path, seed):
     generator = random.Random(seed)
-    texts = [t.replace("\r", "") + ',;"|\t' for t in tiny.random_texts(seed, 30)]
+    texts = [t.replace("\r", "").replace("\t", "") + ',;"|\t' for t in tiny.random_texts(seed, 30)]
     header = generator.sample(["id", "Body", "text"], 3) if seed % 4 else ["Body"]
     with (tmp_path / "c#.csv").open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file, delimiter=generator.choice(",;\t|"))
         writer.writerows([["My corpus, 2027"], []] * (seed % 2) + [header])
         writer.writerows([text if name == "Body" else "x" for name in header] for text in texts)
     assert list(Corpus(f"{tmp_path}/c#.csv#body").documents()) == texts
+
+
+def test_text_and_chats_in_one_file(tmp_path):
+    turn = {"role": "user", "content": "two"}
+    rows = [{"text": "one", "messages": None}, {"text": None, "messages": [turn]}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "b.parquet")
+    assert list(Corpus(tmp_path).documents()) == ["one", "two"] * 2
 
 
 def test_numbered_sentences(tmp_path):
@@ -126,6 +137,7 @@ def test_parquet_and_datasets(tmp_path):
         "set/train.parquet": "The fields are: id, body",
         "set/train.parquet#id": "row 1: 'id' is not a string",
         "dataset:set?split=test#body": "Cannot read the dataset",
+        "dataset:set#body?limit=1": "comes last",
         "dataset:set?spilt=test": "Did you mean 'split'",
     }.items():
         with pytest.raises((WorkbenchError, ValidationError), match=message):

@@ -114,3 +114,10 @@ def test_a_disabled_step_need_not_be_valid_and_keeps_its_paths(registry, recipe,
     draft.save(tmp_path / "other/recipe.yaml")
     draft.toggle_step(1)
     assert draft.validate().steps[0].step.corpus.files() == [tmp_path / "a.txt"]
+
+
+def test_a_step_that_merges_another_is_edited_alone(registry):
+    text = "model: a/b\nsteps:\n  - &first {use: prune, with: {size: 1}}\n  - <<: *first\n"
+    draft = Draft(RecipeDocument.parse(text), registry)
+    draft.set_step(1, {"size": 2}, "")
+    assert [entry.step.size for entry in draft.validate().steps] == [1, 2]

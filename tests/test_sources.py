@@ -139,6 +139,30 @@ def test_dropping_vision_and_mtp_leaves_a_text_model(run, tokenizers, tmp_path, 
     truth.assert_kept_logits_unchanged(source, result, TEXT)
 
 
+def test_a_vision_model_with_no_text_class_is_scored_and_keeps_its_template(
+    run, tokenizers, tmp_path
+):
+    source = tiny.multimodal(tmp_path / "source", tokenizers["bytes"], "mistral")
+    (source / "chat_template.jinja").unlink()
+    (source / "chat_template.json").write_text(json.dumps({"chat_template": tiny.TEMPLATE}))
+    (tmp_path / "t.txt").write_text(TEXT)
+    evaluate = {"domains": {"t": str(tmp_path / "t.txt")}}
+    result, report = run(source, PRUNE, ("drop-parts", {}), evaluate=evaluate)
+    scored = report.stages[2].domains["t"]["bits_per_byte"]
+    assert scored == pytest.approx(truth.score(result, [TEXT])[0], rel=1e-4)
+    assert truth.stock_tokenizer(result).chat_template == tiny.TEMPLATE
+
+
+def test_a_copied_head_with_no_tie_flag_is_tied(run, source):
+    tensors = {name: tensor.clone() for name, tensor in truth.tensors(source).items()}
+    head = {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}
+    save_file(tensors | head, source / "model.safetensors")
+    tiny.edit_json(source / "config.json", lambda config: config.pop("tie_word_embeddings"))
+    result, _ = run(source, PRUNE)
+    assert "lm_head.weight" not in truth.tensors(result)
+    truth.assert_kept_logits_unchanged(source, result, TEXT)
+
+
 def test_a_cached_model_works_offline(workbench, tmp_path):
     Source(tiny.GPT2).fetch(["model.safetensors"])
     (tmp_path / "r.yaml").write_text(f"model: {tiny.GPT2}")

@@ -62,6 +62,30 @@ def test_each_variant_equals_its_own_run(run, llama, variants, monkeypatch, tmp_
         check_folder(folder.parent, folder.with_name("model-fvt"), force=True)
 
 
+def test_force_replaces_a_study_also_after_a_kill_in_the_last_moves(workbench, recipe, tmp_path):
+    recipe.write_text(recipe.read_text() + "variants: {a: [], 12: [{use: drop-parts}]}")
+    command, out = ("run", recipe, "--no-eval", "--out", "out"), tmp_path / "out"
+    workbench(*command)
+    names = sorted(path.name for path in out.iterdir())
+    workbench(*command, "--force", "--set", "variants.12.0.note=b")
+    assert sorted(path.name for path in out.iterdir()) == names
+    (out / ".replacement").mkdir()
+    for name in ("model-12", "events.jsonl"):
+        (out / name).rename(out / ".replacement" / name)
+    (out / "events.jsonl").touch()
+    assert "holds a finished run" in workbench(*command, code=2).stderr
+    assert sorted(path.name for path in out.iterdir()) == names
+
+
+def test_evaluation_lines_in_a_corpus_are_found_wherever_documents_are_cut(run, llama, tmp_path):
+    lines = [f"{number} {'word ' * 25}" for number in range(90)]
+    (tmp_path / "all.txt").write_text("\n".join(lines))
+    (tmp_path / "end.txt").write_text("\n".join(lines[70:]))
+    step = ("extend", {"corpus": str(tmp_path / "all.txt")})
+    _, report = run(llama, step, evaluate={"domains": {"end": str(tmp_path / "end.txt")}})
+    assert "Evaluation text occurs in 2 of its corpus's documents." in report.stages[1].messages
+
+
 def domain(generator, delta, count=40):
     base = np.column_stack([generator.normal(200, 20, count), np.full(count, 100.0)])
     damage = generator.normal(100 * delta, 15, count)

@@ -178,6 +178,9 @@ def multimodal(folder, tokenizer, family):
         vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
         ids = dict.fromkeys(("boi_token_index", "eoi_token_index", "image_token_index"))
         kind, more = tf.Gemma3Config, {"mm_tokens_per_image": 4}
+    elif family == "mistral":
+        vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+        ids, kind, more = ["image_token_index"], tf.Mistral3Config, {}
     else:
         vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
         ids = [f"{name}_token_id" for name in ("image", "video", "vision_start", "vision_end")]

@@ -59,6 +59,8 @@ def _resolve(source: str, info: ValidationInfo) -> str:
     place, field = _split(source, base)
     suffix = f"#{field}" * bool(field)
     if place.startswith(datasets.PREFIX):
+        if "?" in field:
+            raise ValueError("The field comes last, as in dataset:NAME?limit=5#FIELD.")
         return datasets.resolve(place, base) + suffix
     path = absolute(place, base)
     resolved = str(path if path.exists() else absolute(place, Path(glob.escape(str(base)))))
@@ -87,6 +89,11 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
     def files(self) -> list[Path]:
         places = (_split(source, Path.cwd())[0] for source in self.root)
         return list(dict.fromkeys(file for place in places for file in sorted(_files(place))))
+
+    def commits(self) -> list[str]:
+        """What each dataset on the hub stands for now."""
+        places = (_split(source, Path.cwd())[0] for source in self.root)
+        return [datasets.commit(place) for place in places if place.startswith(datasets.PREFIX)]
 
     def documents(self) -> Iterator[str]:
         """Each record, row or numbered sentence, and each paragraph of plain text."""

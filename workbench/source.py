@@ -66,10 +66,11 @@ class Source(RootModel[str]):
         return self if self.is_local else self.model_construct(f"{self.name}@{self.path.name}")
 
     def _download(self, revision: str | None, files: list[str]) -> Path:
-        from huggingface_hub import errors, snapshot_download
+        from huggingface_hub import errors, logging, snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         disable_progress_bars()
+        logging.set_verbosity_error()  # It warns of each optional file that a model lacks.
         bar = progress_bar(self.name)
         try:
             return Path(
@@ -77,6 +78,9 @@ class Source(RootModel[str]):
                     self.name, revision=revision, allow_patterns=files, tqdm_class=bar
                 )
             )
+        except errors.IncompleteSnapshotError as error:
+            # Offline. transformers fetches no README or licence, and a needed file is named later.
+            return Path(error.snapshot_path)
         except errors.GatedRepoError:
             raise WorkbenchError(
                 f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."

@@ -35,7 +35,7 @@ class Context:
     scratch: Path
     """A folder for checkpoints. The same step on the same inputs finds it as it was left."""
     held_out: frozenset[str] = frozenset()
-    """The evaluation documents that the step's corpora hold."""
+    """The documents of the step's corpora that hold evaluation text."""
     scored: "Subject | None" = None
     explanation: Explanation = field(default_factory=dict)
 

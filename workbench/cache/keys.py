@@ -34,7 +34,8 @@ def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str
     if not step.cacheable:  # Nor can its scores or any later step be reused.
         return uuid4().hex
     package = type(step).__module__.partition(".")[0]
-    inputs, seed = stamps(_files_in(step)), seed * step.seeded
+    inputs = stamps(_files_in(step)), [corpus.commits() for corpus in step.corpora()]
+    seed *= step.seeded
     return digest(
         before, step.name, step.model_dump_json(), _code(package), seed, inputs, sorted(held_out)
     )

@@ -73,9 +73,9 @@ def _agrees(path: Path, vocabulary: Vocabulary) -> bool:
         from sentencepiece import SentencePieceProcessor
 
         model = SentencePieceProcessor(model_file=str(path))
-        return all(model.piece_to_id(piece) == vocabulary.ids[piece] for piece in plain) and (
-            len(model) <= len(vocabulary)
-        )
+        # Gemma's conversion respells the byte piece of a tab.
+        same = (model.piece_to_id(piece) == vocabulary.ids[piece] for piece in plain - {"\t"})
+        return len(model) <= len(vocabulary) and all(same)
     except (WorkbenchError, OSError, RuntimeError):
         return False
 

@@ -18,7 +18,9 @@ _EXACT = (
 
 
 def in_vocabulary(vocabulary: Vocabulary) -> Iterator[Finding]:
-    if missing := [f"0x{byte:02X}" for byte in vocabulary.missing_bytes]:
+    # An ASCII character that is a token needs no byte piece.
+    lacking = (b for b in vocabulary.missing_bytes if b >= 0x80 or chr(b) not in vocabulary.ids)
+    if missing := [f"0x{byte:02X}" for byte in lacking]:
         fault = f"Text with these bytes is dropped or becomes unknown: {examples(missing)}."
         mend = "If your text has them, append a token and a row for each."
         yield Finding("warning", "missing-bytes", fault, mend)

@@ -6,11 +6,11 @@ import numpy as np
 
 from workbench.check.finding import Finding, examples
 from workbench.checkpoint.checkpoint import EMBEDDING, HEAD, same_values
-from workbench.checkpoint.configs import text_config
+from workbench.checkpoint.configs import MODEL, text_config
 from workbench.checkpoint.rows import float_blocks
 from workbench.checkpoint.tensors import StoredTensor, find_tensors
 from workbench.errors import WorkbenchError
-from workbench.files import Json
+from workbench.files import Json, read_json
 from workbench.source import Source
 from workbench.vocab.vocabulary import Vocabulary
 
@@ -45,8 +45,12 @@ def in_tensors(source: Source, config: Json, vocabulary: Vocabulary | None) -> I
     tied = config.get("tie_word_embeddings", text_config(config).get("tie_word_embeddings", True))
     if tied and embedding and head and not same_values(tensors[embedding], tensors[head]):
         fault = f"tie_word_embeddings is true, but {head} differs, and some loaders ignore it."
+        written = "tie_word_embeddings" in read_json(source.path / MODEL)  # Or a class's default.
         yield Finding(
-            "error", "tie-flag", fault, "Set tie_word_embeddings to false in config.json."
+            "error" if written else "warning",
+            "tie-flag",
+            fault,
+            "Set tie_word_embeddings to false in config.json.",
         )
     if not tied and not (embedding and head):
         fault = (

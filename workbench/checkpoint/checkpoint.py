@@ -99,8 +99,10 @@ class Checkpoint:
         names = [name for name in self.tensors if HEAD.search(name) and name != self.embedding]
         head = min(names, key=len, default=None)
         levels = (self.config, text_config(self.config))
-        flagged = any(level.get("tie_word_embeddings") for level in levels)
-        if head and flagged and same_values(self.tensors[head], self.tensors[self.embedding]):
+        flags = [level["tie_word_embeddings"] for level in levels if "tie_word_embeddings" in level]
+        # With no flag, a class's default decides, and an exact copy comes only from a tied pair.
+        may_be_tied = any(flags) or not flags
+        if head and may_be_tied and same_values(self.tensors[head], self.tensors[self.embedding]):
             del self.tensors[head]
             return None
         return head

@@ -81,7 +81,12 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
         config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
         for level in (config, config.get_text_config()):
             level.tie_word_embeddings = checkpoint.head is None
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        # Some families with vision have no class for their text alone.
+        with_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        loader: Any = transformers.AutoModelForCausalLM
+        if with_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            loader = transformers.AutoModelForImageTextToText
+        loaded = loader.from_pretrained(
             checkpoint.folder,
             config=config,
             dtype=dtype,

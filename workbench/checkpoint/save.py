@@ -18,7 +18,10 @@ from workbench.subject import Subject
 from workbench.vocab.save import name_exact_class, save_vocabulary
 
 # A list of what comes along, since a stale vocab.json or tokenizer.model wins in other tools.
-_LICENCES, _PROCESSORS = ["LICENSE*", "NOTICE*", "USE_*"], ["*processor_config.json"]
+_LICENCES, _PROCESSORS = (
+    ["LICENSE*", "NOTICE*", "USE_*"],
+    ["*processor_config.json", "chat_template.json"],
+)
 TOKEN_MAP = "token_map.json"
 
 

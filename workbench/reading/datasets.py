@@ -38,6 +38,17 @@ def local_folder(source: str) -> Path | None:
     return path if (path := Path(_parse(source)[0])).is_absolute() else None
 
 
+def commit(source: str) -> str:
+    from huggingface_hub import dataset_info
+
+    name, settings = _parse(source)
+    try:
+        revision = settings.get("revision")
+        return "" if local_folder(source) else str(dataset_info(name, revision=revision).sha)
+    except Exception as error:
+        raise WorkbenchError(f"Cannot read the dataset {name}: {error}") from None
+
+
 def stream(source: str, wanted: str) -> Iterator[str]:
     from datasets import disable_progress_bars, load_dataset
 

@@ -13,14 +13,15 @@ from workbench.files import open_text
 DOCUMENT_CHARACTERS = 2_000
 BLOCK_CHARACTERS = 1 << 20
 BLOCK_OVERLAP = 256
-_NUMBERED = re.compile(r"\d+\t([^\t\n]*)\n?")
+_NUMBERED = re.compile(r"\d+\t[^\t\n]*\s*")
 _LINES_THAT_TELL = 20
 
 
 def has_numbered_lines(path: Path) -> bool:
     with open_text(path) as file:
         lines = [line for line in islice(_lines(file, path), _LINES_THAT_TELL) if line.strip()]
-    return len(lines) > 1 and all(map(_NUMBERED.fullmatch, lines))
+    # A title or one odd line then gets a message, and does not turn the numbers into text.
+    return sum(bool(_NUMBERED.fullmatch(line)) for line in lines) > max(1, 0.7 * len(lines))
 
 
 def numbered_lines(path: Path) -> Iterator[str]:
@@ -29,9 +30,9 @@ def numbered_lines(path: Path) -> Iterator[str]:
             before, tab, sentence = line.removesuffix("\n").partition("\t")
             if line.strip() and not (tab and before.isdecimal()):
                 raise WorkbenchError(
-                    f"{path}:{number}: the first lines have a number and a tab, but this has not."
+                    f"{path}:{number}: most lines have a number and a tab, but this has not."
                 )
-            yield sentence
+            yield sentence.rstrip("\t")
 
 
 def paragraphs(path: Path) -> Iterator[str]:

@@ -52,6 +52,8 @@ def text_of(record: object, wanted: str, place: str) -> str:
         raise WorkbenchError(f'{place}: expected an object such as {{"text": "..."}}.')
     if (key := find_field(record, wanted)) is None:
         raise no_field(place, record, wanted)
+    if record[key] is None and not wanted:  # A table of both kinds has both fields in each row.
+        key = find_field(record, "messages") or key
     value = record[key]
     if isinstance(value, list):
         if not all(map(_is_message, value)):
@@ -101,10 +103,12 @@ def parquet(path: Path, wanted: str) -> Iterator[str]:
 
     try:
         with ParquetFile(path, buffer_size=1 << 20) as file:
-            if (name := find_field(file.schema_arrow.names, wanted)) is None:
-                raise no_field(str(path), file.schema_arrow.names, wanted)
-            batches = file.iter_batches(_PARQUET_ROWS, columns=[name])
+            names = file.schema_arrow.names
+            found = (find_field(names, one) for one in ([wanted] if wanted else USUAL_FIELDS))
+            if not (columns := list(filter(None, found))):
+                raise no_field(str(path), names, wanted)
+            batches = file.iter_batches(_PARQUET_ROWS, columns=columns)
             for number, record in enumerate((r for b in batches for r in b.to_pylist()), 1):
-                yield text_of(record, name, f"{path}, row {number}")
+                yield text_of(record, wanted, f"{path}, row {number}")
     except (ArrowException, OSError) as error:
         raise WorkbenchError(f"{path}: this is not a whole Parquet file. {error}") from None

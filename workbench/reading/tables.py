@@ -35,6 +35,11 @@ def column(path: Path, wanted: str) -> Iterator[str]:
                 ) from None
             if row is None:
                 return
+            if separator == "\t" and any(_swallowed_rows(cell, len(header)) for cell in row):
+                raise WorkbenchError(
+                    f"{where}: a quotation mark here takes in the next rows. "
+                    "Put such a field in quotes, and double those within."
+                )
             if any(row[len(header) :]):
                 raise WorkbenchError(
                     f"{where}: {len(row)} fields, but the header has {len(header)}. "
@@ -43,6 +48,12 @@ def column(path: Path, wanted: str) -> Iterator[str]:
             if len(row) <= place and any(map(str.strip, row)):
                 raise WorkbenchError(f"{where}: this row ends before the column '{header[place]}'.")
             yield row[place] if len(row) > place and row != header else ""
+
+
+def _swallowed_rows(cell: str, width: int) -> bool:
+    """Many TSV files quote nothing, so a quotation mark in them is only text."""
+    later = cell.split("\n")[1:]
+    return bool(later) and all(line.count("\t") == width - 1 for line in later)
 
 
 def _find_header(lines: list[str], path: Path, wanted: str) -> tuple[int, str, list[str], int]:
@@ -55,6 +66,10 @@ def _find_header(lines: list[str], path: Path, wanted: str) -> tuple[int, str, l
             if (name := find_field(names, wanted or "text")) is not None:
                 if names.count(name) > 1:
                     raise WorkbenchError(f"{path}:{number + 1}: two columns are named '{name}'.")
+                above = (next(csv.reader([own], delimiter=separator), []) for own in lines[:number])
+                # A full row further up is the real header, and this is data.
+                if len(cells) > 1 and any(sum(map(bool, row)) == len(cells) > 2 for row in above):
+                    raise no_field(f"{path}:{widest[0] + 1}", widest[1], wanted)
                 own = separator if len(cells) > 1 else _NO_SEPARATOR
                 return number, own, cells, names.index(name)
             if len(widest[1]) < 2 and len(names) > len(widest[1]):

@@ -98,6 +98,7 @@ class RecipeDocument:
                     )
                 place.append(int(key))
             elif isinstance(holder, dict):
+                key = next((own for own in holder if str(own) == key), key)
                 place.append(key)
                 if holder.get(key) is None:
                     holder[key] = {}

@@ -117,6 +117,8 @@ class EvalSettings(_Section):
         for group in (group for ratio in ratios for group in (ratio.of, ratio.over)):
             if "domains" in info.data and group not in groups:
                 raise ValueError(f"No domain has the group '{group}'.{did_you_mean(group, groups)}")
+        if len({(ratio.of, ratio.over) for ratio in ratios}) < len(ratios):
+            raise ValueError("Two ratios have the same groups.")
         return ratios
 
 

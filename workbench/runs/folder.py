@@ -113,6 +113,8 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
         raise UsageError(f"Another run is using {folder}.") from None
     with lock:
         owner.record(folder, os.getpid())
+        _move_replacement_in(folder)  # A kill may have cut that short.
+        check_folder(folder, source, force=force)
         shutil.rmtree(folder / REPLACEMENT, ignore_errors=True)
         work = folder / REPLACEMENT if _is_finished(folder) else folder
         work.mkdir(exist_ok=True)
@@ -121,11 +123,18 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
             yield Claim(folder, work)
         finally:
             shutil.rmtree(work / _STAGING, ignore_errors=True)
-        if work != folder and _is_finished(work):
-            _clear(folder)
-            for name in _run_files(work):
-                (work / name).replace(folder / name)
-            work.rmdir()
+        _move_replacement_in(folder)
+
+
+def _move_replacement_in(folder: Path) -> None:
+    if not _is_finished(work := folder / REPLACEMENT):
+        return
+    if (folder / EVENTS).stat().st_size:  # Otherwise it is clear, and some files may be in.
+        _clear(folder)
+    for name in _run_files(work):
+        if (work / name).exists():
+            (work / name).replace(folder / name)
+    shutil.rmtree(work)
 
 
 def _is_finished(folder: Path) -> bool:

@@ -7,7 +7,8 @@ from workbench.runs.report import Report
 
 def check_limits(plan: Plan, report: Report) -> None:
     limits, broken = plan.recipe.limits, []
-    for number in sorted({number for ends in plan.ends.values() for number in ends}):
+    exports = {number for number, stage in enumerate(report.stages) if "file" in stage.stats}
+    for number in sorted(exports.union(*plan.ends.values())):
         stage = report.stages[number]
         for domain, figures in stage.domains.items():
             most = limits.delta.get(domain) if isinstance(limits.delta, dict) else limits.delta

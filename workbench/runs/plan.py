@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from workbench.cache.keys import model_key, step_key
 from workbench.cache.store import size_cap
 from workbench.errors import UsageError, WorkbenchError, without_secrets
-from workbench.evaluation.texts import Texts, as_read_by, read_texts, shared_documents
+from workbench.evaluation.texts import Overlap, Texts, as_read_by, read_texts
 from workbench.recipe.schema import Recipe, StepEntry
 from workbench.runs.events import Event, Place, Progress
 from workbench.subject import Subject
@@ -26,7 +26,7 @@ class PlannedStage:
     depth: int = 0
     seed: int = 0
     held_out: frozenset[str] = frozenset()
-    """The evaluation documents that the step's corpora hold."""
+    """The documents of the step's corpora that hold evaluation text."""
 
     @property
     def name(self) -> str:
@@ -59,6 +59,7 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
     stages, vocabularies = [PlannedStage(model_key(recipe.model))], [base.vocabulary]
     numbers: dict[object, int] = {}
     ends: dict[str, list[int]] = {}
+    overlap = Overlap(recipe.eval)
     for seed in recipe.seeds or [recipe.seed]:
         for variant, own in (recipe.variants or {"": []}).items():
             number, chain = 0, [*recipe.steps, *own]
@@ -77,9 +78,13 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
                 with blaming(depth, entry.use, place.variant):
                     step.check(base, vocabularies[parent])
                     vocabularies.append(step.foresee(vocabularies[parent]))
-                    held_out = shared_documents(recipe.eval, step)
+                    for corpus in step.corpora():
+                        next(corpus.documents())  # A wrong field or format shows at once.
+                    held_out = frozenset[str]().union(*map(overlap, step.corpora()))
                     key = step_key(stages[parent].key, step, seed, held_out)
                 stages.append(PlannedStage(key, place, entry, depth, seed, held_out))
+            if twin := next((v for v, own in ends.items() if number in own and v != variant), None):
+                raise UsageError(f"The variants '{twin}' and '{variant}' have the same steps.")
             place = stages[number].place
             if variant and number and not (place.variant and place.last):  # It ends within another.
                 place = place.model_copy(update={"variant": variant, "last": True})

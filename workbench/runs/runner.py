@@ -72,7 +72,7 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
         emit(Progress(stage=number, label="working"))
         context = _context(plan, number, claim, emit)
         if shared := len(context.held_out):
-            context.note(f"Its corpus holds {shared:,} of the evaluation documents.")
+            context.note(f"Evaluation text occurs in {shared:,} of its corpus's documents.")
         if stage.entry:
             step, before = stage.entry.step, subjects[stage.place.parent]
             with blaming(stage.depth, stage.name, stage.place.variant):

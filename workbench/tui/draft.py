@@ -131,7 +131,7 @@ class Draft:
                 self.document.data["steps"].insert(index, {"use": use})
             entry = self._own_entry(index)
             written = entry.get("with") or {}
-            entry["with"] = dict(written) if _has_anchor(written) else written
+            entry["with"] = dict(written) if _is_shared(written) else written
             _assign(entry["with"], options)
             entry["note"] = note
             for key in [key for key in ("with", "note") if not entry[key]]:
@@ -205,8 +205,8 @@ class Draft:
                 self.document.data["steps"] = [self.steps[index] for index in order] or None
 
     def _own_entry(self, index: int) -> Json:
-        """A step with an anchor also stands for other steps, which must not change with it."""
-        if _has_anchor(entry := self.steps[index]):
+        """The steps that share its content must not change with it."""
+        if _is_shared(entry := self.steps[index]):
             self.steps[index] = dict(entry) | {"with": dict(entry.get("with") or {})}
         return self.steps[index]
 
@@ -233,8 +233,10 @@ def _assign(written: Json, options: Json) -> None:
     written.update({key: new for key, new in options.items() if written.get(key, ...) != new})
 
 
-def _has_anchor(mapping: Json) -> bool:
-    return bool(getattr(getattr(mapping, "anchor", None), "value", None))
+def _is_shared(mapping: Json) -> bool:
+    """Whether it shares its content with another mapping, by an anchor or by `<<`."""
+    anchor = getattr(getattr(mapping, "anchor", None), "value", None)
+    return bool(anchor or getattr(mapping, "merge", None))
 
 
 def _is_step(entry: object) -> bool:

@@ -80,6 +80,8 @@ def _read_config(folder: Path) -> Json:
     files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if (folder / "chat_template.jinja").exists():
         files["default"] = folder / "chat_template.jinja"
+    if not config.get("chat_template"):  # Older models with vision have only their processor's.
+        config |= read_json(folder / "chat_template.json", optional=True)
     if files:
         config["chat_template"] = {name: read_text(file) for name, file in files.items()}
     return config

@@ -25,9 +25,8 @@ def heal(step: Heal, subject: Subject, context: Context) -> Subject:
     matching = min(int(_MATCHING_SHARE * tokens), _MOST_VISITS_A_ROW * len(patient.new))
     rehearsal = _rehearsal(patient, tokens) if step.rehearse else None
     start, states = _starting_rows(patient, matching, min(STATES, tokens))
-    return patient.best(
-        {"healed": train(patient, start, states, rehearsal, tokens - matching, pace)}
-    )
+    healed = train(patient, start, states, rehearsal, tokens - matching, pace)
+    return healed if patient.best({"healed": healed}) is healed else subject
 
 
 def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows, Outputs]:

@@ -94,7 +94,7 @@ class TrainingText:
     @cached_property
     def chances(self) -> NDArray[np.float64]:
         """At each place, the probability that an alternative is the token that stands there."""
-        chances = np.bincount(self.tokens + 1)[self.tokens + 1] / self.size
+        chances: NDArray[np.float64] = np.bincount(self.tokens + 1)[self.tokens + 1] / self.size
         for contexts, _, _, sizes, doubts in self._neighbours:
             own = contexts[self._filled]
             pairs = own * len(self.vocabulary) + self.tokens[self._filled]
