@@ -11,8 +11,8 @@ from filelock import FileLock
 
 import tiny
 import truth
+from workbench.report import Report, fold
 from workbench.runs.folder import EventReader
-from workbench.runs.report import Report, fold
 
 
 def test_a_run_writes_its_folder_and_replays_to_the_same_bytes(

@@ -21,7 +21,7 @@ DOCUMENTS = list(Corpus(ENGLISH).documents())
 def test_scores_are_those_of_the_saved_model_in_stock_transformers(
     run, tokenizers, tmp_path, monkeypatch, family
 ):
-    monkeypatch.setattr("workbench.checkpoint.decoder._BLOCK_VALUES", {"cpu": 50_000})
+    monkeypatch.setattr("workbench.forward.decoder._BLOCK_VALUES", {"cpu": 50_000})
     source = tiny.model(tmp_path / "source", tokenizers["bytes"], family, padding=30)
     steps = [("prune", {"size": 800}), ("fvt-init", {"tokenizer": tokenizers["spm"]})]
     result, report = run(source, *steps, evaluate={"domains": {"en": str(ENGLISH)}})

@@ -5,7 +5,6 @@ import math
 import random
 import shutil
 import struct
-import subprocess
 import sys
 from itertools import islice
 
@@ -15,6 +14,7 @@ import transformers as tf
 
 import tiny
 import truth
+from benchmarks.timing import timed
 from tiny import GPT2, SMOL
 from workbench import Context, Corpus, Decoder, Source, Subject
 from workbench.recipe.document import RecipeDocument
@@ -176,13 +176,13 @@ def test_surgery_on_three_gigabytes_needs_neither_torch_nor_the_body(
     target = {"tokenizer": data / "tokenizers/polish-32k"}
     options = {"prune": {"corpus": en_pt}, "fvt-init": target}.get(step)
     recipe = json.dumps({"model": qwen, "steps": [{"use": step, "with": options}]}, default=str)
-    measure = [sys.executable, tiny.ROOT / "tests/benchmarks/measure.py"]
-    command = [*measure, "run", "-", "--no-eval", "--out", tmp_path / "out"]
-    figures = json.loads(subprocess.check_output(command, input=recipe, text=True).splitlines()[-1])
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    command = [sys.executable, "-X", "importtime", "-m", "workbench", "run", "recipe.yaml"]
+    done = timed([*command, "--no-eval", "--out", "out"], cwd=tmp_path)
     weights = tmp_path / "out/model/model.safetensors"
     size = weights.stat().st_size
     shutil.rmtree(tmp_path / "out")
     assert size > 2.7e9
-    assert figures["processes"] == 2
-    assert figures["peak_bytes"] <= 1.5e9
-    assert not figures["imported_torch"]
+    assert 0.1e9 < done.peak_bytes <= 1.5e9
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"numpy", "torch"} == {"numpy"}

@@ -9,16 +9,18 @@ from workbench.files import TextFile
 from workbench.reading.records import Chat
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
+from workbench.team import from_leader
 
 if TYPE_CHECKING:
     from workbench.chat import chat_prompts, through_template
     from workbench.checkpoint.checkpoint import read_embeddings
-    from workbench.checkpoint.decoder import FINAL, Decoder, Patch
     from workbench.checkpoint.device import device_and_dtype
-    from workbench.checkpoint.probes import probes_for
     from workbench.checkpoint.rows import float_blocks, mean_row
     from workbench.checkpoint.tensors import Table, short_name
     from workbench.evaluation.scoring import predict
+    from workbench.forward.decoder import FINAL, Decoder, Patch
+    from workbench.forward.shared import SharedDecoder
+    from workbench.saving.probes import probes_for
     from workbench.subject import Subject
     from workbench.vocab.counting import count_tokens
     from workbench.vocab.load import load_vocabulary
@@ -33,9 +35,10 @@ else:
         "MARK_SPACES": "vocab.pipeline",
         "PREPEND_MARKER": "vocab.pipeline",
         "WORD_MARKER": "vocab.spelling",
-        "FINAL": "checkpoint.decoder",
-        "Decoder": "checkpoint.decoder",
-        "Patch": "checkpoint.decoder",
+        "FINAL": "forward.decoder",
+        "Decoder": "forward.decoder",
+        "Patch": "forward.decoder",
+        "SharedDecoder": "forward.shared",
         "Ids": "vocab.merges",
         "Pipeline": "vocab.pipeline",
         "Subject": "subject",
@@ -50,7 +53,7 @@ else:
         "float_blocks": "checkpoint.rows",
         "load_vocabulary": "vocab.load",
         "mean_row": "checkpoint.rows",
-        "probes_for": "checkpoint.probes",
+        "probes_for": "saving.probes",
         "script_names": "vocab.scripts",
         "short_name": "checkpoint.tensors",
     }
@@ -73,6 +76,7 @@ __all__ = [
     "Ids",
     "Patch",
     "Pipeline",
+    "SharedDecoder",
     "Source",
     "Step",
     "Subject",
@@ -85,6 +89,7 @@ __all__ = [
     "device_and_dtype",
     "did_you_mean",
     "float_blocks",
+    "from_leader",
     "hookimpl",
     "load_vocabulary",
     "mean_row",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from workbench.checkpoint import stock
+from workbench import stock
 from workbench.errors import WorkbenchError
 from workbench.reading.records import Chat
 from workbench.vocab.vocabulary import Vocabulary

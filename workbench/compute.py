@@ -5,25 +5,51 @@ processes that the app starts find it too.
 """
 
 import os
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-from workbench.errors import UsageError
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from workbench.errors import UsageError, WorkbenchError
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
-_DEVICE, _DTYPE = "WORKBENCH_DEVICE", "WORKBENCH_DTYPE"
+_VARIABLES = _DEVICE, _DTYPE, _MEMORY = (
+    "WORKBENCH_DEVICE",
+    "WORKBENCH_DTYPE",
+    "WORKBENCH_MAX_MEMORY",
+)
 
 
 class Compute(NamedTuple):
     device: str
     dtype: str
+    max_memory: int | None
+    """The most bytes of weights on one device."""
 
 
 def chosen() -> Compute:
-    device, dtype = (os.environ.get(name, "").lower() or "auto" for name in (_DEVICE, _DTYPE))
+    device, dtype, memory = (os.environ.get(name, "").lower() or "auto" for name in _VARIABLES)
     if dtype not in get_args(Dtype):
         raise UsageError(f"{_DTYPE} is {dtype!r}. Use one of {', '.join(get_args(Dtype))}.")
-    return Compute(device, dtype)
+    return Compute(device, dtype, None if memory == "auto" else _bytes(memory))
 
 
-def choose(device: str | None, dtype: Dtype | None) -> None:
-    os.environ.update({n: value for n, value in ((_DEVICE, device), (_DTYPE, dtype)) if value})
+def choose(device: str | None, dtype: Dtype | None, max_memory: str | None) -> None:
+    given = zip(_VARIABLES, (device, dtype, max_memory), strict=True)
+    os.environ.update({name: value for name, value in given if value})
+
+
+def import_accelerate(purpose: str) -> Any:
+    try:
+        import accelerate
+    except ImportError:
+        raise WorkbenchError(f"{purpose} needs Accelerate: pip install accelerate") from None
+    return accelerate
+
+
+def _bytes(size: str) -> int:
+    try:
+        if size.rstrip()[-1:].isalpha():  # A bare number would be read as bytes.
+            return TypeAdapter(ByteSize).validate_python(size)
+    except ValidationError:
+        pass
+    raise UsageError(f"--max-memory or {_MEMORY} is {size!r}. Give a size with its unit, as 6GB.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from workbench.runs.events import Event, Progress
+from workbench.events import Event, Progress
 
 _SECONDS_BETWEEN_REPORTS = 0.3
 _listener: ContextVar[Callable[[Event], None]] = ContextVar("listener", default=lambda _: None)

@@ -11,7 +11,7 @@ import pluggy
 from pydantic import BaseModel, ConfigDict
 
 from workbench.corpus import Corpus
-from workbench.runs.events import Event, Listing, Note, Point, Progress, Statistics
+from workbench.events import Event, Listing, Note, Point, Progress, Statistics
 
 if TYPE_CHECKING:
     from workbench.subject import Subject

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, get_args
 
 import numpy as np
 
-from workbench.checkpoint import stock
+from workbench import stock
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
 from workbench.checkpoint.parts import Part, config_without, name_without_vision, tensors_of

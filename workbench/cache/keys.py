@@ -1,6 +1,5 @@
 """Names for results, which change whenever anything that went into them does."""
 
-import hashlib
 import inspect
 import os
 import sys
@@ -13,15 +12,12 @@ from uuid import uuid4
 from pydantic import BaseModel
 
 from workbench import compute
+from workbench.cache.store import digest, stamps
 from workbench.corpus import Corpus
 from workbench.source import Source
 from workbench.step import Step
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def model_key(source: Source) -> str:
@@ -57,12 +53,6 @@ def _files_in(value: object) -> Iterator[Path]:
     elif isinstance(value, list | tuple | set):
         for member in value:
             yield from _files_in(member)
-
-
-def stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    """The time of the last change of status catches a copy that keeps its old date."""
-    stats = ((file, file.stat()) for file in files)
-    return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.cache import store
-from workbench.cache.keys import digest
+from workbench.cache.store import digest
 from workbench.vocab.merges import Ids
 
 

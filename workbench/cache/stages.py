@@ -9,8 +9,8 @@ import numpy as np
 
 from workbench.cache import store
 from workbench.checkpoint.tensors import FLOATS, Table
+from workbench.events import Event, parse_event
 from workbench.files import Json
-from workbench.runs.events import Event, parse_event
 from workbench.step import Explanation
 from workbench.subject import Subject
 from workbench.vocab.pipeline import Pipeline

@@ -1,10 +1,11 @@
 """The cache on disk: an archive of arrays for each key, under a cap on their total size."""
 
+import hashlib
 import os
 import shutil
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from zipfile import BadZipFile
 
 from platformdirs import user_cache_path
 
+from workbench import team
 from workbench.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,6 +22,16 @@ if TYPE_CHECKING:
 _DEFAULT_GIGABYTES = 10
 _RESULTS, _UNFINISHED, _CONVERTED = "results", "unfinished", "converted"
 _IN_USE_SECONDS = 24 * 3600
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    """The time of the last change of status catches a copy that keeps its old date."""
+    stats = ((file, file.stat()) for file in files)
+    return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
 
 
 def cache_folder() -> Path:
@@ -46,6 +58,10 @@ def converted_file(key: str) -> Path:
 
 def read(key: str, names: Sequence[str] | None = None) -> "dict[str, Table] | None":
     """None for an entry that is missing or damaged. The archive has a checksum for each array."""
+    return team.from_leader(lambda: _read(key, names))  # All must skip the same work.
+
+
+def _read(key: str, names: Sequence[str] | None) -> "dict[str, Table] | None":
     import numpy as np
 
     path = _path(key)
@@ -62,7 +78,7 @@ def write(key: str, arrays: "Mapping[str, Table]") -> None:
     """A cache that cannot be written only costs time, so that is no error."""
     import numpy as np
 
-    if sum(array.nbytes for array in arrays.values()) >= size_cap():
+    if not team.leads() or sum(array.nbytes for array in arrays.values()) >= size_cap():
         return
     partial = _path(f"{key}.{os.getpid()}")
     with suppress(OSError):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from workbench import stock
 from workbench.check import files, ids, text, weights
 from workbench.check.finding import Finding
-from workbench.checkpoint import stock
 from workbench.checkpoint.checkpoint import read_config
 from workbench.checkpoint.configs import GENERATION, MODEL, with_default_ids
 from workbench.errors import WorkbenchError

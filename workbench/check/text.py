@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
 
+from workbench import stock
 from workbench.check.finding import Finding, examples
-from workbench.checkpoint import stock
-from workbench.checkpoint.probes import probes_for
+from workbench.saving.probes import probes_for
 from workbench.vocab.statistics import unreachable_tokens
 from workbench.vocab.vocabulary import Vocabulary
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.checkpoint import stock
+from workbench import stock
 from workbench.checkpoint.configs import GENERATION, MODEL, Configs, text_config, with_default_ids
 from workbench.checkpoint.tensors import (
     FLOATS,

@@ -1,6 +1,9 @@
 """The torch model: one loaded body, into which each stage's own tensors are swapped."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
@@ -8,11 +11,13 @@ import numpy as np
 import torch
 import transformers
 
+from workbench.checkpoint import placement
 from workbench.checkpoint.attention import speed_up_attention
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.device import device_and_dtype
 from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
+from workbench.files import Json
 
 if TYPE_CHECKING:
     from workbench.subject import Subject
@@ -21,7 +26,8 @@ if TYPE_CHECKING:
 class Network:
     @torch.inference_mode(False)  # Its tensors must serve for training too.
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.model = _load(checkpoint)
+        self._spill = TemporaryDirectory(prefix="workbench-")
+        self.model = _load(checkpoint, self._spill.name)
         head = self.model.get_output_embeddings()
         self.head_name = next(f"{n}.weight" for n, m in self.model.named_modules() if m is head)
         self._names = {short_name(name): name for name, _ in self.model.named_parameters()}
@@ -39,8 +45,8 @@ class Network:
         self._present = ref(subject)
         if subject.stand_ins != self._stand_ins:
             for name in {*subject.stand_ins, *self._stand_ins} - {*subject.table_names}:
-                parameter = self.model.get_parameter(self._names[short_name(name)])
-                parameter.data = self._tensor(subject.weight(name)).to(parameter.dtype)
+                own, values = self._names[short_name(name)], self._tensor(subject.weight(name))
+                placement.set_weight(self.model, own, values, Path(self._spill.name))
             self._stand_ins = subject.stand_ins
         if subject not in self._tables:
             self._tables[subject] = {
@@ -73,7 +79,7 @@ class Network:
         return slots
 
 
-def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
+def _load(checkpoint: Checkpoint, spill: str) -> transformers.PreTrainedModel:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device, dtype = device_and_dtype(checkpoint.tensors[checkpoint.embedding].dtype)
@@ -86,15 +92,16 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
         loader: Any = transformers.AutoModelForCausalLM
         if with_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             loader = transformers.AutoModelForImageTextToText
+        # A config can name kernels to fetch from the hub, which would be the model's code.
+        kernels = {"attn_implementation": None, "experts_implementation": None}
+        options: Json = {"dtype": dtype, "trust_remote_code": False, **kernels}
+        size = dtype.itemsize * sum(tensor.size for tensor in checkpoint.tensors.values())
+        if not (whole := placement.fits(size, device)):
+            with torch.device("meta"):
+                empty = loader.from_config(deepcopy(config), **options)
+            options |= {"device_map": placement.device_map(empty, device), "offload_folder": spill}
         loaded = loader.from_pretrained(
-            checkpoint.folder,
-            config=config,
-            dtype=dtype,
-            # A config can name kernels to fetch from the hub, which would be the model's code.
-            attn_implementation=None,
-            experts_implementation=None,
-            trust_remote_code=False,
-            output_loading_info=True,
+            checkpoint.folder, config=config, output_loading_info=True, **options
         )
     except (ValueError, OSError, RuntimeError) as error:
         raise WorkbenchError(
@@ -103,6 +110,8 @@ def _load(checkpoint: Checkpoint) -> transformers.PreTrainedModel:
     model, loading = loaded
     if missing := sorted(loading["missing_keys"]):
         raise WorkbenchError(f"{checkpoint.source.root} lacks weights, such as {missing[0]}.")
-    frozen: transformers.PreTrainedModel = model.to(device).eval().requires_grad_(False)
+    frozen: transformers.PreTrainedModel = model.eval().requires_grad_(False)
+    if whole:
+        model.to(device)
     speed_up_attention(frozen)
     return frozen

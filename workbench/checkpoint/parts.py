@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import Literal
 
-from workbench.checkpoint import stock
+from workbench import stock
 from workbench.checkpoint.configs import text_config
 from workbench.errors import WorkbenchError
 from workbench.files import Json

@@ -5,8 +5,7 @@ import zipfile
 from pathlib import Path
 from pickle import UnpicklingError
 
-from workbench.cache.keys import digest, stamps
-from workbench.cache.store import converted_file
+from workbench.cache.store import converted_file, digest, stamps
 from workbench.errors import WorkbenchError
 
 

@@ -16,7 +16,7 @@ def check(
 ) -> None:
     """Find faults in any edited checkpoint, and say how to mend them."""
     from workbench.check.model import check_model
-    from workbench.cli.output import Monitor
+    from workbench.display.monitor import Monitor
 
     with Monitor():
         findings = check_model(checked(Source, model, "MODEL"))

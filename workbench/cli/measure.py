@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from workbench import compute
-from workbench.cli.options import AsJson, Device, InDtype, checked
+from workbench import compute, team
+from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked
 from workbench.corpus import Corpus
 from workbench.errors import UsageError
 from workbench.recipe.schema import DOCUMENTS, WINDOW_BYTES, Domain, EvalSettings
@@ -26,7 +26,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show vocabulary statistics. No weights are read."""
-    from workbench.cli.output import Monitor, print_report
+    from workbench.cli.output import print_report
+    from workbench.display.monitor import Monitor
     from workbench.evaluation.measure import inspect_model
     from workbench.evaluation.texts import read_texts
 
@@ -47,20 +48,24 @@ def evaluate(
     speed: Annotated[bool, typer.Option("--speed", help="Time generation too.")] = False,
     device: Device = None,
     dtype: InDtype = None,
+    max_memory: MaxMemory = None,
     as_json: AsJson = False,
 ) -> None:
     """Score models, with deltas against the first."""
-    from workbench.cli.output import Monitor, print_report
+    from workbench.cli.output import print_report
+    from workbench.display.monitor import Monitor
     from workbench.evaluation.measure import evaluate_models
 
-    compute.choose(device, dtype)
+    compute.choose(device, dtype, max_memory)
+    team.join()
     sources = [(model, checked(Source, model, "MODEL")) for model in models]
     settings = _settings(text or [], documents).model_copy(
         update={"window": window, "speed": speed}
     )
     with Monitor() as monitor:
         evaluate_models(sources, settings, monitor)
-    print_report(monitor.report, as_json=as_json, full=False)
+    if team.leads():
+        print_report(monitor.report, as_json=as_json, full=False)
 
 
 def _settings(texts: list[str], documents: int) -> EvalSettings:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench import compute
-from workbench.cli.options import AsJson, Device, InDtype, checked
+from workbench import compute, team
+from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked
 from workbench.display.text import megabytes, visible
 from workbench.errors import UsageError
 from workbench.source import Source
@@ -37,19 +37,22 @@ def run(
     force: Annotated[bool, typer.Option("--force", help="Replace a finished run.")] = False,
     device: Device = None,
     dtype: InDtype = None,
+    max_memory: MaxMemory = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a recipe, and save the model with its report."""
-    from workbench.checkpoint import stock
+    from workbench import stock
     from workbench.registry import Registry
 
-    compute.choose(device, dtype)
+    compute.choose(device, dtype, max_memory)
+    team.join()
     document = _read(recipe, model, settings or [])
     valid = document.validate(Registry.installed())
     if not dry_run:
         stock.start()
 
-    from workbench.cli.output import Monitor, conclude
+    from workbench.cli.output import conclude
+    from workbench.display.monitor import Monitor
     from workbench.runs import folder, runner
     from workbench.runs.plan import prepare
 
@@ -57,6 +60,10 @@ def run(
     # Whatever a plugin prints is progress, and must not mix with the result.
     with Monitor() as monitor, redirect_stdout(sys.stderr):
         plan = prepare(valid, evaluate=not no_eval, listener=monitor)
+        if not team.leads():
+            if not dry_run:
+                runner.assist(plan)
+            return
         report = None if dry_run else runner.execute(plan, out, force=force, listener=monitor)
     if report is None:
         folder.check_folder(out, plan.base.checkpoint.folder, force=force)

@@ -31,7 +31,8 @@ def watch(
         registry = Registry.installed()
         show(registry, Work.of_run(follower, registry))
 
-    from workbench.cli.output import Monitor, conclude
+    from workbench.cli.output import conclude
+    from workbench.display.monitor import Monitor
 
     with Monitor() as monitor:
         while follower.running:

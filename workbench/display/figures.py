@@ -9,7 +9,7 @@ from rich.text import Text
 
 from workbench.display.text import megabytes, plain
 from workbench.files import Json
-from workbench.runs.report import Report
+from workbench.report import Report
 
 NEGLIGIBLE_DELTA = 0.001
 VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader
 from workbench.display import plots
 from workbench.display.figures import LEGENDS, any_value, columns, remarks, sections
 from workbench.display.text import visible
-from workbench.runs.report import Report
+from workbench.report import Report
 
 
 def report_html(report: Report) -> str:

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+from workbench import events
 from workbench.display.text import visible
-from workbench.runs import events
-from workbench.runs.report import Report
+from workbench.report import Report
 
 _SECONDS_BETWEEN_REPEATS = 5
 

@@ -4,7 +4,7 @@ import re
 
 from workbench.display.figures import LEGENDS, any_value, columns, remarks, sections
 from workbench.display.text import visible
-from workbench.runs.report import Report
+from workbench.report import Report
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
 

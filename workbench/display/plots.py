@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import isfinite
 
 from workbench.display.figures import verdict
-from workbench.runs.report import Report
+from workbench.report import Report
 
 
 @dataclass(frozen=True)

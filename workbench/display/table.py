@@ -11,7 +11,7 @@ from workbench.display.charts import sparkline
 from workbench.display.figures import messages, sections
 from workbench.display.lines import progress_label
 from workbench.display.text import plain
-from workbench.runs.report import Report
+from workbench.report import Report
 
 
 def results_table(report: Report, *, full: bool = False) -> Group:

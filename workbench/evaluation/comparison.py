@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 
+from workbench import team
 from workbench.evaluation.bootstrap import group_ratio
 from workbench.evaluation.scored import Document, Scored
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
+from workbench.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
 from workbench.recipe.schema import EvalSettings, Ratio
-from workbench.runs.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
 from workbench.subject import Subject
 from workbench.vocab.statistics import text_statistics
 
@@ -82,8 +83,8 @@ class Comparison:
             def progress(done: int, total: int, name: str = name) -> None:
                 self._emit(Progress(label=f"timing generation on {name}", done=done, total=total))
 
-            speeds = generation_speeds(subjects, documents, self._seed, progress)
-            for stage, figures in speeds.items():
+            timing = partial(generation_speeds, subjects, documents, self._seed, progress)
+            for stage, figures in team.from_leader(timing).items():
                 self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
     def _predict(self, stages: list[int]) -> None:
@@ -93,14 +94,14 @@ class Comparison:
             return
         last = stages[-1]
         self._emit(Progress(stage=last, label="loading the weights"))
-        from workbench.checkpoint.decoder import Decoder
         from workbench.evaluation.scoring import predict
+        from workbench.forward.decoder import Decoder
 
         decoders = {stage: Decoder(self._stages[stage].subject) for stage in lacking}
         largest = _LARGEST_ROUND.get(decoders[lacking[0]].device.type, _LARGEST_ACCELERATOR_ROUND)
         done, total = 0, len(documents)
         self._emit(Progress(stage=last, label="scoring documents", total=total))
-        for turn in self._rounds(largest):
+        for turn in self._rounds(largest * team.size()):
             for stage, decoder in decoders.items():
                 known = self._stages[stage].known
                 new = list({w: None for _, windows in turn for w in windows if w not in known})

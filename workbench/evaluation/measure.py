@@ -7,9 +7,9 @@ from workbench.checkpoint.configs import MODEL, text_config
 from workbench.errors import WorkbenchError
 from workbench.evaluation.comparison import Comparison
 from workbench.evaluation.texts import Texts, as_read_by, read_texts
+from workbench.events import DomainFigures, Event, Finished, Note, Started, Statistics
 from workbench.files import read_json
 from workbench.recipe.schema import EvalSettings
-from workbench.runs.events import DomainFigures, Event, Finished, Note, Started, Statistics
 from workbench.source import Source
 from workbench.subject import Subject
 from workbench.vocab.load import load_vocabulary

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from workbench.cache.predictions import KnownPredictions
 from workbench.evaluation.bootstrap import Pair, difference, paired_interval
 from workbench.evaluation.tally import Score, loss_on_text, summarize
+from workbench.events import HitDocument
 from workbench.files import Json
-from workbench.runs.events import HitDocument
 from workbench.subject import Subject
 
 Document = list[str]

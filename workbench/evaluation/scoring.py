@@ -7,9 +7,10 @@ from itertools import chain
 import numpy as np
 import torch
 
+from workbench import team
 from workbench.cache.predictions import Predictions
-from workbench.checkpoint.decoder import Decoder
 from workbench.errors import WorkbenchError
+from workbench.forward.decoder import Decoder
 
 # On a processor a larger batch gains nothing, so padding would only cost.
 _BATCH_TOKENS = {"cpu": 1024}
@@ -28,8 +29,11 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
         )
     results = [Predictions(np.zeros(0), np.zeros(0, np.int64))] * len(windows)
     budget = _BATCH_TOKENS.get(decoder.device.type, _ACCELERATOR_BATCH_TOKENS)
-    for batch in _batches(encoded, budget):
-        scored = _score_batch(decoder, [encoded[place] for place in batch])
+    batches = list(_batches(encoded, budget))
+    shares = team.divided(
+        lambda own: list(_score_batch(decoder, [encoded[i] for i in own])), batches
+    )
+    for batch, scored in zip(batches, shares, strict=True):
         for place, result in zip(batch, scored, strict=True):
             results[place] = result
     if not all(np.isfinite(result.bits).all() for result in results):

@@ -5,14 +5,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from workbench import downloads
+from workbench import downloads, stock
 from workbench.cache.stages import load_last
-from workbench.checkpoint import stock
 from workbench.errors import WorkbenchError
+from workbench.events import Event, Progress
 from workbench.explore.stages import Give
 from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
-from workbench.runs.events import Event, Progress
 from workbench.runs.plan import prepare
 from workbench.step import Context
 

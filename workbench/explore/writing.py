@@ -6,9 +6,9 @@ from typing import Any
 from transformers.generation.streamers import BaseStreamer
 
 from workbench.chat import chat_prompts
-from workbench.checkpoint.decoder import Decoder
 from workbench.explore.stages import Give, find_stage
 from workbench.files import Json
+from workbench.forward.decoder import Decoder
 from workbench.reading.records import Chat
 from workbench.subject import Subject
 

@@ -5,7 +5,7 @@ import re
 from workbench.display.markdown import escape
 from workbench.files import read_text
 from workbench.recipe.schema import Recipe
-from workbench.runs.report import Stage
+from workbench.report import Stage
 
 
 def model_card(recipe: Recipe, chain: list[Stage]) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workbench.errors import UsageError
+from workbench.events import Event, FileSaved, Finished, parse_event
 from workbench.runs import owner
-from workbench.runs.events import Event, FileSaved, Finished, parse_event
 
 MODEL = "model"
 RECIPE = "recipe.yaml"

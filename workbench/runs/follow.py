@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workbench.errors import UsageError
+from workbench.events import Finished, Progress
+from workbench.report import Report, fold
 from workbench.runs import folder as files
 from workbench.runs import owner
-from workbench.runs.events import Finished, Progress
-from workbench.runs.report import Report, fold
 
 _COUNTED = re.compile(r"(.*) ([\d,]+)/([\d,]+)")
 _LAST_LINES = 8

@@ -1,8 +1,8 @@
 """A recipe's limits, which fail a run whose result is too poor or too large."""
 
 from workbench.errors import WorkbenchError
+from workbench.report import Report
 from workbench.runs.plan import Plan
-from workbench.runs.report import Report
 
 
 def check_limits(plan: Plan, report: Report) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from workbench import compute
 from workbench.display.text import megabytes
 from workbench.errors import WorkbenchError
 from workbench.runs.plan import Plan
@@ -48,7 +49,8 @@ def check_needs(plan: Plan, folder: Path) -> Needs:
             hint = " With --no-eval, this recipe needs no such copy."
             raise WorkbenchError(
                 f"Running the model takes {megabytes(weights)} of memory, and "
-                f"{megabytes(free_memory)} is free. Try --dtype bfloat16, or another --device."
+                f"{megabytes(free_memory)} is free. Try --dtype bfloat16, another --device, or "
+                "--max-memory, which leaves the rest on the disk."
                 + hint
                 * (not any(step.runs_model for step in steps))
             )
@@ -60,8 +62,9 @@ def _weights_in_memory(plan: Plan, free: int) -> int:
     """The size in float32. torch is slow to import, so it is asked only if that is too much."""
     checkpoint, spare = plan.base.checkpoint, plan.base.spare_tensors
     values = sum(tensor.size for name, tensor in checkpoint.tensors.items() if name not in spare)
-    if 4 * values <= free:
-        return 4 * values
+    most = compute.chosen().max_memory or 4 * values
+    if min(4 * values, most) <= free:
+        return min(4 * values, most)
     from workbench.checkpoint.device import device_and_dtype
 
     device, dtype = device_and_dtype(checkpoint.tensors[checkpoint.embedding].dtype)

@@ -11,8 +11,8 @@ from workbench.cache.keys import model_key, step_key
 from workbench.cache.store import size_cap
 from workbench.errors import UsageError, WorkbenchError, without_secrets
 from workbench.evaluation.texts import Overlap, Texts, as_read_by, read_texts
+from workbench.events import Event, Place, Progress
 from workbench.recipe.schema import Recipe, StepEntry
-from workbench.runs.events import Event, Place, Progress
 from workbench.subject import Subject
 
 

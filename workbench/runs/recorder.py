@@ -10,10 +10,10 @@ from workbench.display.html import report_html
 from workbench.display.lines import PlainLines
 from workbench.display.markdown import report_markdown
 from workbench.errors import without_secrets
+from workbench.events import Event, Finished
 from workbench.files import write_text
+from workbench.report import Report, fold
 from workbench.runs import folder as files
-from workbench.runs.events import Event, Finished
-from workbench.runs.report import Report, fold
 
 
 class Recorder:

@@ -4,15 +4,12 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from workbench import team
 from workbench.cache.store import scratch_folder
-from workbench.checkpoint.save import save_model
 from workbench.evaluation.comparison import Comparison
-from workbench.files import write_text
-from workbench.recipe.document import to_yaml
-from workbench.runs import folder as files
-from workbench.runs.card import model_card
-from workbench.runs.events import (
+from workbench.events import (
     Event,
     FileSaved,
     Finished,
@@ -21,12 +18,17 @@ from workbench.runs.events import (
     Started,
     Statistics,
 )
+from workbench.files import write_text
+from workbench.recipe.document import to_yaml
+from workbench.report import Report
+from workbench.runs import folder as files
+from workbench.runs.card import model_card
 from workbench.runs.limits import check_limits
 from workbench.runs.needs import check_needs
 from workbench.runs.plan import Plan, blaming, describe
 from workbench.runs.recorder import Recorder
-from workbench.runs.report import Report
 from workbench.runs.stage import restore_stage, run_stage
+from workbench.saving.save import save_model
 from workbench.step import Context
 from workbench.subject import Subject
 
@@ -51,6 +53,13 @@ def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event]
             )
         recorder.emit(end)
         return recorder.report
+
+
+def assist(plan: Plan) -> None:
+    """A process that does not lead its team runs the same stages, and keeps nothing."""
+    with TemporaryDirectory(prefix="workbench-") as name:
+        folder = Path(name)
+        _run_stages(plan, files.Claim(folder, folder), Recorder(folder, lambda _: None))
 
 
 def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subject]:
@@ -104,7 +113,7 @@ def _context(plan: Plan, number: int, claim: files.Claim, emit: Callable[[Event]
         seed = "" if stage.place.seed is None else f"seed-{stage.place.seed}"
         return claim.stage_file("-".join(filter(None, (stage.place.variant, seed, name))))
 
-    scratch = scratch_folder(stage.key)
+    scratch = scratch_folder(stage.key) if team.leads() else claim.work / stage.key
     return Context(stage.seed, stage.depth, emit_here, output, scratch, stage.held_out)
 
 

@@ -4,9 +4,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from workbench import team
 from workbench.cache import stages
 from workbench.errors import WorkbenchError
-from workbench.runs.events import Event, Listing, Note, Point, Statistics
+from workbench.events import Event, Listing, Note, Point, Statistics
 from workbench.step import Context, Step
 from workbench.subject import Subject
 
@@ -36,6 +37,8 @@ def run_stage(step: Step, subject: Subject, context: Context, key: str) -> Subje
     result = step.run(subject, own)
     if not isinstance(result, Subject) or result.stand_ins:
         raise WorkbenchError("its run method must return a model that can be saved.")
+    if team.size() > 1 and result is not subject:  # Accelerators round differently.
+        result = replace(result, edited_tables=team.from_leader(lambda: result.edited_tables))
     context.scored = own.scored
     stages.save(
         key, subject, stages.Result(result, said, not (files or own.scored)), own.explanation

@@ -19,7 +19,7 @@ from workbench.cache import store
 from workbench.display.text import megabytes, plain, visible
 from workbench.errors import UsageError, WorkbenchError
 from workbench.registry import Registry
-from workbench.runs.report import Report
+from workbench.report import Report
 from workbench.tui import child, keys, status
 from workbench.tui.compare import compare_runs
 from workbench.tui.dialogs import Reader, confirmation

@@ -10,10 +10,10 @@ from threading import Thread
 import psutil
 
 from workbench.errors import WorkbenchError
+from workbench.report import Report
 from workbench.runs import owner
 from workbench.runs.folder import CONSOLE
 from workbench.runs.follow import Follower
-from workbench.runs.report import Report
 from workbench.source import Source
 
 _WORKBENCH = (sys.executable, "-P", "-m", "workbench")

@@ -13,9 +13,9 @@ from workbench.display.grid import Grid
 from workbench.display.text import plain
 from workbench.errors import UsageError
 from workbench.recipe.document import RecipeDocument
+from workbench.report import Report
 from workbench.runs.folder import RECIPE
 from workbench.runs.follow import Follower, runs_here
-from workbench.runs.report import Report
 from workbench.tui.dialogs import Choose, Reader
 
 

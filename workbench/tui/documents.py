@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from workbench.display.text import plain
-from workbench.runs.events import HitDocument
+from workbench.events import HitDocument
 from workbench.tui.dialogs import Reader
 
 # Underline and reverse carry the meaning where there is no colour.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from textual.containers import Vertical
 
-from workbench.runs.report import Report
+from workbench.report import Report
 from workbench.tui.work import Work
 
 

@@ -11,7 +11,7 @@ from workbench.display.text import plain
 from workbench.files import Json
 from workbench.recipe.schema import is_enabled
 from workbench.registry import Registry
-from workbench.runs.report import Report
+from workbench.report import Report
 from workbench.tui.dialogs import Choices
 from workbench.tui.draft import OUTSIDE_FORM, Draft
 

@@ -13,8 +13,8 @@ from workbench.display.charts import line_chart
 from workbench.display.table import progress_line
 from workbench.display.text import megabytes, plain
 from workbench.errors import WorkbenchError
-from workbench.runs.events import Progress
-from workbench.runs.report import Report
+from workbench.events import Progress
+from workbench.report import Report
 from workbench.tui.dialogs import Dialog
 from workbench.tui.helper import Helper
 

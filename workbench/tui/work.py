@@ -11,9 +11,9 @@ from workbench.errors import UsageError, WorkbenchError
 from workbench.files import Json
 from workbench.recipe.document import RecipeDocument, from_yaml, to_yaml
 from workbench.registry import Registry
+from workbench.report import Report
 from workbench.runs import folder as files
 from workbench.runs.follow import Follower, is_run
-from workbench.runs.report import Report
 from workbench.tui import child, memory
 from workbench.tui.draft import RECIPE_SUFFIXES, Draft
 from workbench.tui.offers import bundled_recipes

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.checkpoint import stock
+from workbench import stock
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json, read_text
 from workbench.vocab.merges import Ids

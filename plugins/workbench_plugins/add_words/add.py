@@ -51,11 +51,11 @@ def add_words(step: AddWords, subject: Subject, context: Context) -> Subject:
 
 def _gate(step: AddWords, subject: Subject, words: list[Word], context: Context) -> None:
     context.progress("loading the weights")
-    from workbench import Decoder
+    from workbench import SharedDecoder
     from workbench_plugins.add_words.lexicon import Probe
     from workbench_plugins.training.loop import Trainer
 
-    probe = Probe(step, Decoder(subject))
+    probe = Probe(step, SharedDecoder(subject))
 
     def run() -> tuple[list[tuple[int | None, list[int]]], float]:
         began = time.monotonic()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench import Context, Decoder, Ids, Subject, WorkbenchError
+from workbench import Context, Ids, SharedDecoder, Subject, WorkbenchError
 from workbench_plugins.add_words import AddWords
 from workbench_plugins.add_words.distill import distill
 from workbench_plugins.add_words.matrices import refine_matrices
@@ -40,7 +40,7 @@ def train_rows(
         texts = trainer.once("text", lambda: write_about(before, words, sampled, context))
     context.progress("finding the new tokens in the text")
     text = TrainingText(after.vocabulary, texts, ids)
-    training = Inputs(Decoder(after), Decoder(before), text, trainer)
+    training = Inputs(SharedDecoder(after), SharedDecoder(before), text, trainer)
 
     inputs, outputs = (
         training.decoder.embedding[ids].float(),

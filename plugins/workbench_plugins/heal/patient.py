@@ -8,6 +8,7 @@ from workbench import (
     Corpus,
     Decoder,
     Ids,
+    SharedDecoder,
     Subject,
     WorkbenchError,
     predict,
@@ -37,8 +38,8 @@ class Patient:
         self.new = new_tokens(subject)
         self.text = TrainingText(vocabulary, texts, self.new)
         context.progress("loading the weights")
-        self.decoder = Decoder(subject)
-        self.training = Inputs(self.decoder, Decoder(subject.source), self.text, self.trainer)
+        self.decoder, teacher = SharedDecoder(subject), SharedDecoder(subject.source)
+        self.training = Inputs(self.decoder, teacher, self.text, self.trainer)
 
     def rows(self, ids: Ids) -> Rows:
         return self.decoder.embedding[ids].float(), self.decoder.head.weight[ids].float()

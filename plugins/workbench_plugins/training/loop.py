@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 from zipfile import BadZipFile, ZipFile
@@ -14,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench import Context, WorkbenchError
+from workbench import Context, WorkbenchError, device_and_dtype, from_leader
 
 T = TypeVar("T")
 Random = np.random.Generator
@@ -104,11 +106,15 @@ class Trainer:
         return done, points, best
 
     def _load(self, name: str) -> Any:
-        """None if it is missing or damaged. The archive has checksums, which torch ignores."""
-        path = self.context.scratch / name
-        with suppress(OSError, BadZipFile, RuntimeError), ZipFile(path) as archive:
-            return None if archive.testzip() else torch.load(path, weights_only=True)
-        return None
+        """None if it is missing or damaged."""
+        if (data := from_leader(lambda: _whole(self.context.scratch / name))) is None:
+            return None
+        device, _ = device_and_dtype("F32")  # It may have been saved from another.
+        return torch.load(
+            BytesIO(data),
+            lambda storage, place: storage if place == "cpu" else storage.to(device=device),
+            weights_only=True,
+        )
 
     def _save(self, name: str, value: object) -> None:
         """A checkpoint that cannot be written only costs time after an interruption."""
@@ -120,6 +126,13 @@ class Trainer:
                 partial.replace(self.context.scratch / name)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def _whole(path: Path) -> bytes | None:
+    """The archive has checksums, which torch ignores."""
+    with suppress(OSError, BadZipFile, RuntimeError), ZipFile(path) as archive:
+        return None if archive.testzip() else path.read_bytes()
+    return None
 
 
 def _assign(parameters: list[Tensor], values: list[Tensor]) -> None:

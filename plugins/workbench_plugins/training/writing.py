@@ -5,7 +5,7 @@ from math import ceil
 
 import torch
 
-from workbench import Chat, Context, Decoder, Subject, chat_prompts
+from workbench import Chat, Context, SharedDecoder, Subject, chat_prompts
 from workbench_plugins.training.loop import Random
 
 _OPENING = "On"
@@ -55,7 +55,7 @@ def common_words(subject: Subject, count: int, random: Random) -> list[str]:
 def _sample(
     subject: Subject, prompts: list[list[int]], barred: list[int], context: Context
 ) -> list[list[int]]:
-    decoder, written = Decoder(subject), []
+    decoder, written = SharedDecoder(subject), []
     with torch.random.fork_rng():
         torch.manual_seed(context.seed)
         for first in range(0, len(prompts), _BATCH):

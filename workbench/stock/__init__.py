@@ -1,7 +1,7 @@
 """Questions that only stock transformers can answer, put to a helper process.
 
 The helper imports transformers without torch, which takes a third of the time, and does so on
-another core while the surgery goes on. Its side of the exchange is `stock_worker.py`.
+another core while the surgery goes on. Its side of the exchange is `worker.py`.
 """
 
 import atexit
@@ -28,7 +28,7 @@ class StockError(WorkbenchError):
 def start() -> subprocess.Popen[str]:
     """Start the helper, if it is not running. Call this early, to hide its start-up."""
     # -P keeps the working directory, which may be a model's, out of the import path.
-    script = Path(__file__).with_name("stock_worker.py")
+    script = Path(__file__).with_name("worker.py")
     helper = subprocess.Popen(
         [sys.executable, "-P", script],
         stdin=subprocess.PIPE,

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import orjson
 
-from workbench.checkpoint import stock, verify
+from workbench import stock
 from workbench.checkpoint.configs import MODEL, set_rows
-from workbench.checkpoint.probes import probes_for
 from workbench.checkpoint.tensors import write_tensors
 from workbench.errors import WorkbenchError
 from workbench.files import Json, write_json, write_text
+from workbench.saving import verify
+from workbench.saving.probes import probes_for
 from workbench.subject import Subject
 from workbench.vocab.save import name_exact_class, save_vocabulary
 

@@ -1,4 +1,4 @@
-"""The helper process behind `stock.py`: a JSON question a line in, a JSON reply a line out."""
+"""The helper process behind `__init__.py`: a JSON question a line in, a JSON reply a line out."""
 
 import gc
 import json

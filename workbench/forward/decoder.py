@@ -233,10 +233,10 @@ class Decoder:
         def visit(layer: int, _: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             states = given[0].flatten(0, -2)
             if patch and patch.layer == layer:
-                at = places[patch.at.to(self.device)]
+                at = places[patch.at.to(self.device)].to(states.device)
                 states = states.index_copy(0, at, patch.states.to(states))
             if layer in layers:
-                found[layer] = states[places]
+                found[layer] = states[places.to(states.device)].to(self.device)
                 if found.keys() == set(layers):
                     raise _Reached
             return (states.view_as(given[0]), *given[1:])

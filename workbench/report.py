@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workbench.runs import events
+from workbench import events
 
 
 class Stage(BaseModel):

@@ -1,0 +1,75 @@
+"""A model that is larger than its device: Accelerate's `device_map` says where each layer goes."""
+
+from collections import ChainMap
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench import compute, team
+
+_WEIGHTS_SHARE = 0.8
+"""Of a device's free memory. Activations need the rest."""
+
+
+def fits(size: int, device: torch.device) -> bool:
+    room = compute.chosen().max_memory
+    if room is None and device.type in ("cuda", "xpu"):
+        room = _WEIGHTS_SHARE * torch.get_device_module(device).mem_get_info(device)[0]
+    return room is None or size <= room
+
+
+def device_map(empty: Any, device: torch.device) -> dict[str, int | str]:
+    """Layers fill `device`, then other accelerators, main memory and the disk.
+
+    `empty` is the model on the meta device. The tables stay on `device`, as stages swap them.
+    """
+    accelerate = compute.import_accelerate("A model that is larger than its device")
+    main = "cpu" if device.type == "cpu" else torch.empty(0, device=device).device.index or 0
+    tables = [empty.get_input_embeddings(), empty.get_output_embeddings()]
+    room = _room(accelerate.utils.get_max_memory(), main)
+    room[main] = max(0, room[main] - sum(table.weight.nbytes for table in tables))
+    unsplit = list(empty._no_split_modules or ())
+    placed: dict[str, int | str] = accelerate.infer_auto_device_map(empty, room, unsplit)
+    # transformers takes the place of the first parameter for the model's.
+    first = next(name for name, _ in empty.named_parameters()).rpartition(".")[0]
+    for name in (first, *(name for name, module in empty.named_modules() if module in tables)):
+        _single_out(name, placed, empty)
+        placed[name] = main
+    return placed
+
+
+def _room(free: dict[int | str, int], main: int | str) -> dict[int | str, int]:
+    """A named device stays alone, and so does each process's own."""
+    chosen = compute.chosen()
+    with_others = chosen.device == "auto" and main != "cpu" and team.size() == 1
+    room = {place: int(_WEIGHTS_SHARE * size) for place, size in free.items()}
+    own = [place for place in room if place == main or (with_others and place != "cpu")]
+    most = chosen.max_memory
+    return {"cpu": room.get("cpu", 0)} | {p: room[p] if most is None else most for p in own}
+
+
+def _single_out(name: str, placed: dict[str, int | str], model: torch.nn.Module) -> None:
+    """Entries for the modules around this one give way to entries for their parts."""
+    path = name.split(".")
+    for depth in range(len(path)):
+        if (around := ".".join(path[:depth])) in placed:
+            place, module = placed.pop(around), model.get_submodule(around)
+            own = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
+            parts = (part for part, _ in chain(module.named_children(), own))
+            placed |= {".".join([*path[:depth], part]): place for part in parts}
+
+
+def set_weight(model: torch.nn.Module, name: str, values: torch.Tensor, spill: Path) -> None:
+    """An offloaded weight is fetched anew for each pass, so its new values go to the disk."""
+    parameter = model.get_parameter(name)
+    if not parameter.is_meta:
+        parameter.data = values.to(parameter)
+        return
+    from accelerate.utils import OffloadedWeightsLoader, offload_state_dict
+
+    module, _, attribute = name.rpartition(".")
+    offload_state_dict(spill / name, {attribute: values.to(parameter.dtype)})
+    hook: Any = model.get_submodule(module)._hf_hook
+    hook.weights_map = ChainMap(OffloadedWeightsLoader(save_folder=spill / name), hook.weights_map)

@@ -1,0 +1,1 @@
+"""Forward passes for steps and scores. All of it imports torch."""

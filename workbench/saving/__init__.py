@@ -1,0 +1,1 @@
+"""Writing a model, and verifying it as stock transformers sees it."""

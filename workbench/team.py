@@ -1,0 +1,100 @@
+"""The processes that `torchrun` or `accelerate launch` started together.
+
+All run the same stages and divide the forward passes, so each must reach these functions in the
+same order. Rank 0 leads: it alone reads the cache and writes. A lone process is a team of one.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from workbench import compute
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+R = TypeVar("R")
+_PATIENCE = timedelta(days=1)
+"""The leader may work alone for long. If a process dies, the launcher stops the others."""
+_state: Any = None
+_alone = ContextVar("alone", default=False)
+
+
+def join() -> None:
+    """Only commands call this. A user's own distributed script may use us on one rank alone."""
+    global _state
+    if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) < 2:
+        return
+    accelerate = compute.import_accelerate("Sharing work between processes")
+    import torch
+
+    on_cpu = compute.chosen().device == "cpu" or not torch.accelerator.is_available()
+    _state = accelerate.PartialState(cpu=on_cpu, timeout=_PATIENCE)
+    atexit.register(_state.destroy_process_group)
+
+
+def size() -> int:
+    """Within a process's own share of some work, it is 1."""
+    return 1 if _state is None or _alone.get() else int(_state.num_processes)
+
+
+def rank() -> int:
+    return 0 if _state is None else int(_state.process_index)
+
+
+def leads() -> bool:
+    return rank() == 0
+
+
+def from_leader(work: Callable[[], R]) -> R:
+    """Under a launcher, only rank 0 does the work. All processes get its result."""
+    if size() == 1:
+        return work()
+    with _by_itself():
+        result: list[Any] = [work() if leads() else None]
+    with _exchange() as utils:
+        utils.broadcast_object_list(result)
+    shared: R = result[0]
+    return shared
+
+
+def divided(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The result for each item. Processes take the items in turn."""
+    if (count := size()) == 1:
+        return list(map(work, items))
+    with _by_itself():
+        own = list(map(work, items[rank() :: count]))
+    with _exchange() as utils:
+        shares = utils.gather_object([own])
+    return [shares[place % count][place // count] for place in range(len(items))]
+
+
+def summed(tensor: "Tensor") -> "Tensor":
+    with _exchange() as utils:
+        total: Tensor = utils.reduce(tensor.contiguous(), "sum")
+    return total
+
+
+@contextmanager
+def _by_itself() -> Iterator[None]:
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+@contextmanager
+def _exchange() -> Iterator[Any]:
+    from accelerate import utils
+
+    try:
+        yield utils
+    except RuntimeError as error:
+        raise WorkbenchError(f"Rank {rank()} lost touch with another process: {error}") from None
