@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint screenshot
+.PHONY: run test lint reference screenshot
 
 run: .venv/installed
 	$(BIN)/workbench recipes/demo.yaml --run
@@ -13,6 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py
 
 screenshot: .venv/installed
 	$(BIN)/python docs/screenshot.py

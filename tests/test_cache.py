@@ -8,7 +8,7 @@ import torch
 
 import tiny
 import truth
-from test_plugins import install
+from test_plugins import documented, install
 from workbench.cache import store
 from workbench.evaluation import scoring
 from workbench.runs.follow import Follower
@@ -61,7 +61,7 @@ def test_changed_files_and_seeds_are_noticed(run, tokenizers, tmp_path):
 
 
 def test_another_version_of_a_plugin_runs_again(workbench, llama, tmp_path):
-    example = (tiny.ROOT / "docs/plugins.md").read_text().split("```python\n")[1].split("```")[0]
+    example = documented("plugins.md")
     environment = install(tmp_path / "site", good=example)
 
     def was_cached():

@@ -170,7 +170,9 @@ def test_the_docs_example_trains_only_the_new_rows(run, llama, tokenizers, tmp_p
     old, new = truth.stock_tokenizer(llama), truth.stock_tokenizer(result)
     assert token_map["old_to_new"][old.vocab["Ġthe"]] == new.vocab["▁the"]
     assert token_map["old_to_new"][old.eos_token_id] == new.eos_token_id
-    (example,) = re.findall(r"```python\n(.*?)```", (tiny.ROOT / "docs/heal.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (tiny.ROOT / "docs/saved-models.md").read_text(), re.S
+    )
     (tmp_path / "train.py").write_text(example)
     arguments = [tmp_path / "train.py", result, tiny.CORPUS / "polish.txt", tmp_path / "out"]
     monkeypatch.setattr(sys, "argv", list(map(str, arguments)))

@@ -1,31 +1,24 @@
-"""Tiny tokenizers and models, made with the stock libraries alone."""
+"""Texts and tiny models for the tests, beyond those of `workbench.testing`."""
 
 import json
 import random
-import shutil
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
-import sentencepiece
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from workbench.testing import tiny
+from workbench.testing.tiny import FAMILIES, TEMPLATE, model  # noqa: F401
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "recipes/text"
 SAMPLE = ROOT / "workbench/evaluation/sample"
-TEMPLATE = (
-    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
-)
 CHAT = [{"role": "user", "content": "What is the capital of France?"}]
-LLAMA3_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 def texts(*folders):
@@ -62,110 +55,10 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
-def byte_level_tokenizer(folder, size=1500, *, llama3=False, text=None):
-    """Its special tokens come last, so that any prune renumbers them."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=llama3))
-    split = [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated")] * llama3
-    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not llama3)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*split, to_bytes])
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(text or texts(CORPUS, SAMPLE), trainer)
-    if llama3:  # Every split of a token is a merge, and no merge makes the last token.
-        spec = json.loads(tokenizer.to_str())
-        vocab = spec["model"]["vocab"]
-        splits = ([t[:cut], t[cut:]] for t in vocab for cut in range(1, len(t)))
-        spec["model"]["merges"] = [pair for pair in splits if set(pair) <= vocab.keys()]
-        vocab["Ġzyzzyva"] = len(vocab)
-        tokenizer = Tokenizer.from_str(json.dumps(spec))
-    tokenizer.add_special_tokens(["<|text|>", "<|start|>", "<|end|>"])
-    if llama3:
-        bos = [("<|text|>", tokenizer.token_to_id("<|text|>"))]
-        tokenizer.post_processor = processors.TemplateProcessing("<|text|> $A", special_tokens=bos)
-    roles = {"bos_token": "<|text|>", "eos_token": "<|end|>", "pad_token": "<|text|>"}
-    wrapped = tf.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, chat_template=TEMPLATE, **roles
-    )
-    wrapped.save_pretrained(folder)
-    return folder
-
-
-def sentencepiece_file(path, size=1200, **options):
-    lossless = {
-        "model_type": "bpe",
-        "byte_fallback": True,
-        "normalization_rule_name": "identity",
-        "remove_extra_whitespaces": False,
-    }
-    with path.open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter("\n".join(texts(CORPUS, SAMPLE)).splitlines()),
-            model_writer=file,
-            vocab_size=size,
-            minloglevel=2,
-            **lossless | options,
-        )
-    return path
-
-
-def sentencepiece_tokenizer(folder, size=1200):
-    """transformers' own conversion, which has the Metaspace rule."""
-    folder.mkdir()
-    sentencepiece_file(folder / "tokenizer.model", size)
-    tf.LlamaTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
-    return folder
-
-
-_SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-_LLAMA = _SMALL | {"intermediate_size": 48, "num_key_value_heads": 2}
-FAMILIES = {
-    "llama": _LLAMA | {"tie_word_embeddings": True},
-    "mistral": _LLAMA | {"tie_word_embeddings": False},
-    "qwen2": _LLAMA | {"tie_word_embeddings": True},
-    "phi": _LLAMA,  # Its head has a bias.
-    "phi3": _LLAMA,
-    "gemma2": _LLAMA | {"head_dim": 16, "final_logit_softcapping": 0.5},
-    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96},
-    "gpt_neox": _SMALL | {"intermediate_size": 48},
-    "mixtral": _LLAMA | {"num_local_experts": 4},
-    "qwen3": _LLAMA | {"head_dim": 32},
-    "gemma": _LLAMA | {"head_dim": 32},
-    "gemma3_text": _LLAMA
-    | {"head_dim": 16, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
-    "qwen3_5_text": _LLAMA
-    | {
-        "head_dim": 64,
-        "layer_types": ["linear_attention", "full_attention"],
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 4,
-        "linear_key_head_dim": 16,
-        "linear_value_head_dim": 16,
-        "rope_parameters": {
-            "rope_theta": 1e4,
-            "partial_rotary_factor": 0.25,
-            "mrope_section": [3, 3, 2],
-        },
-    },
-}
-
-
-def model(
-    folder, tokenizer, family="llama", *, padding=0, dtype=torch.float32, shard="1GB", **changes
-):
-    others = shutil.ignore_patterns("*.safetensors")
-    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile, ignore=others)
-    folder.chmod(0o755)
-    words = tf.PreTrainedTokenizerFast.from_pretrained(tokenizer)
-    ids = {f"{r}_token_id": getattr(words, f"{r}_token_id") for r in ("bos", "eos", "pad")}
-    settings = deepcopy(FAMILIES[family] | ids | {"initializer_range": 0.2} | changes)
-    config = tf.AutoConfig.for_model(family, vocab_size=len(words) + padding, **settings)
-    torch.manual_seed(0)
-    network = tf.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    for vector in (parameter for parameter in network.parameters() if parameter.ndim == 1):
-        vector += 0.2 * torch.randn_like(vector)  # Plain zeros and ones would hide a mix-up.
-    network.to(dtype).save_pretrained(folder, max_shard_size=shard)
-    return folder
+byte_level_tokenizer, sentencepiece_file, sentencepiece_tokenizer = (
+    partial(train, text=texts(CORPUS, SAMPLE))
+    for train in (tiny.byte_level_tokenizer, tiny.sentencepiece_file, tiny.sentencepiece_tokenizer)
+)
 
 
 def multimodal(folder, tokenizer, family):

@@ -1,4 +1,4 @@
-"""The public API: all that a plugin may import. See docs/plugins.md."""
+"""The public API: all that a plugin or a script may import. See docs/api.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from workbench.corpus import Corpus
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.files import TextFile
+from workbench.metric import Metric
 from workbench.reading.records import Chat
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from workbench.evaluation.scoring import predict
     from workbench.forward.decoder import FINAL, Decoder, Patch
     from workbench.forward.shared import SharedDecoder
+    from workbench.report import Report
     from workbench.saving.probes import probes_for
+    from workbench.scripting import run_recipe, run_steps
     from workbench.subject import Subject
     from workbench.vocab.counting import count_tokens
     from workbench.vocab.load import load_vocabulary
@@ -39,6 +42,9 @@ else:
         "Decoder": "forward.decoder",
         "Patch": "forward.decoder",
         "SharedDecoder": "forward.shared",
+        "Report": "report",
+        "run_recipe": "scripting",
+        "run_steps": "scripting",
         "Ids": "vocab.merges",
         "Pipeline": "vocab.pipeline",
         "Subject": "subject",
@@ -74,8 +80,10 @@ __all__ = [
     "Corpus",
     "Decoder",
     "Ids",
+    "Metric",
     "Patch",
     "Pipeline",
+    "Report",
     "SharedDecoder",
     "Source",
     "Step",
@@ -96,6 +104,8 @@ __all__ = [
     "predict",
     "probes_for",
     "read_embeddings",
+    "run_recipe",
+    "run_steps",
     "script_names",
     "short_name",
     "through_template",

@@ -25,6 +25,11 @@ def without_secrets(text: object) -> str:
     return re.sub(rf"\bhf_(oauth_)?[A-Za-z0-9]{{20,}}|(?<=Bearer )[^\s'\"]+{own}", "***", str(text))
 
 
+def describe(error: Exception) -> str:
+    kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
+    return without_secrets(f"{kind}{error}")
+
+
 def did_you_mean(word: object, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no choice is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -32,6 +32,7 @@ class Started(_Event):
     """What names each stage in the cache."""
     places: list[Place] = []
     """With none, each stage follows the one before."""
+    versions: dict[str, str] = {}
 
 
 class Progress(_Event):

@@ -1,25 +1,47 @@
-"""Finding the installed steps, through the `workbench` entry points and one pluggy hook."""
+"""Finding the installed steps and metrics, through the `workbench` entry points and pluggy."""
 
 import inspect
+import os
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
-from typing import Self
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, NamedTuple, Self, TypeVar
 
 import pluggy
 
 from workbench.errors import did_you_mean
+from workbench.metric import Metric
 from workbench.step import Step
+
+T = TypeVar("T", Step, Metric)
+DISTRIBUTION = "vocab-workbench"
+NO_PLUGINS = "WORKBENCH_NO_PLUGINS"
+_hookspec = pluggy.HookspecMarker("workbench")
 
 
 class Hooks:
-    @pluggy.HookspecMarker("workbench")
+    @_hookspec
     def workbench_steps(self) -> list[type[Step]]:  # type: ignore[empty-body]
         """Return the steps that this plugin provides."""
+
+    @_hookspec
+    def workbench_metrics(self) -> list[type[Metric]]:  # type: ignore[empty-body]
+        """Return the metrics that this plugin provides."""
+
+
+class Origin(NamedTuple):
+    """The distribution that a step or a metric comes from."""
+
+    name: str
+    version: str
 
 
 @dataclass
 class Registry:
     steps: dict[str, type[Step]] = field(default_factory=dict)
+    metrics: dict[str, type[Metric]] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
     """Why each plugin that could not be used failed."""
 
@@ -27,30 +49,81 @@ class Registry:
     def installed(cls) -> Self:
         registry = cls()
         # Built-in plugins go first, so that no other can take their names.
-        points = entry_points(group="workbench")
-        for point in sorted(
-            points, key=lambda p: (not p.module.startswith("workbench_plugins."), p.name)
-        ):
+        for point in sorted(_entry_points(), key=lambda p: (not _is_built_in(p.module), p.name)):
+            if _only_built_in() and not _is_built_in(point.module):
+                continue
             try:  # pluggy's own loader would let one broken plugin stop them all.
-                registry.add(point.load())
-            except Exception as error:
+                with redirect_stdout(sys.stderr):
+                    registry.add(point.load())
+            except (Exception, SystemExit) as error:
                 registry.broken[point.name] = f"{type(error).__name__}: {error}"
         return registry
 
     def add(self, plugin: object) -> None:
+        """All of a plugin is added, or none of it."""
         manager = pluggy.PluginManager("workbench")
         manager.add_hookspecs(Hooks)
         manager.register(plugin)
         manager.check_pending()
-        steps = [step for provided in manager.hook.workbench_steps() for step in provided]
-        for step in steps:
-            if not issubclass(step, Step) or inspect.isabstract(step):
-                raise TypeError(f"{step.__name__} is not a Step with a run method")
-            if step.name in self.steps:
-                raise ValueError(f"the step name '{step.name}' is taken")
-        self.steps = dict(sorted((self.steps | {step.name: step for step in steps}).items()))
+        if not manager.get_hookcallers(plugin):
+            raise TypeError("it has no workbench_steps or workbench_metrics under @hookimpl")
+        steps = _with(self.steps, manager.hook.workbench_steps(), Step, "run")
+        metrics = _with(self.metrics, manager.hook.workbench_metrics(), Metric, "measure")
+        for name in steps.keys() - self.steps.keys():
+            if not _is_built_in(steps[name].__module__):
+                steps[name].model_json_schema()  # Its form is made from this.
+        self.steps, self.metrics = steps, metrics
 
-    def no_such_step(self, name: object) -> str:
-        hint = did_you_mean(name, self.steps) or f" The steps are: {', '.join(self.steps)}."
+    def no_such(self, kind: str, name: object) -> str:
+        """The message for a `step` or a `metric` that is not installed."""
+        known = list(self.steps if kind == "step" else self.metrics)
+        listed = f" The {kind}s are: {', '.join(known)}." if known else " No plugin has any."
         broken = f" These plugins failed to load: {', '.join(self.broken)}." if self.broken else ""
-        return f"There is no step '{name}'.{hint}{broken}"
+        off = " Third-party plugins are switched off." * _only_built_in()
+        return f"There is no {kind} '{name}'.{did_you_mean(name, known) or listed}{broken}{off}"
+
+
+def summary(provided: type) -> str:
+    """The first line of a step's or a metric's docstring."""
+    return inspect.cleandoc(provided.__doc__ or "").partition("\n")[0]
+
+
+def origin(provided: type) -> Origin | None:
+    """None for a class that no installed plugin's package holds, as in a notebook."""
+    package = provided.__module__.partition(".")[0]
+    points = (p for p in _entry_points() if p.module.partition(".")[0] == package)
+    return next((Origin(p.dist.name, p.dist.version) for p in points if p.dist), None)
+
+
+def credit(provided: type) -> str:
+    """What follows a third party's step or metric in a message."""
+    own = None if _is_built_in(provided.__module__) else origin(provided)
+    return f", from the plugin {own.name} {own.version}" if own else ""
+
+
+def _with(
+    known: dict[str, type[T]], provided: list[Any], kind: type, method: str
+) -> dict[str, type[T]]:
+    result: dict[str, Any] = dict(known)
+    for one in (one for group in provided for one in group):
+        if not (inspect.isclass(one) and issubclass(one, kind)) or inspect.isabstract(one):
+            raise TypeError(f"{one!r} is not a {kind.__name__} class with a {method} method")
+        if not isinstance(name := getattr(one, "name", None), str):
+            raise TypeError(f'{one.__name__} needs a name, as in name: ClassVar[str] = "my-name"')
+        if name in result:
+            raise ValueError(f"the {kind.__name__.lower()} name '{name}' is taken")
+        result[name] = one
+    return dict(sorted(result.items()))
+
+
+@cache
+def _entry_points() -> list[EntryPoint]:
+    return list(entry_points(group="workbench"))
+
+
+def _is_built_in(module: str) -> bool:
+    return module.startswith("workbench_plugins.")
+
+
+def _only_built_in() -> bool:
+    return os.environ.get(NO_PLUGINS, "").lower() not in ("", "0", "false", "no")

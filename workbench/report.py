@@ -47,6 +47,8 @@ class Report(BaseModel):
 
     version: Literal[1] = 1
     model: str = ""
+    versions: dict[str, str] = {}
+    """Of the workbench, and of each plugin that the run used."""
     outcome: events.Outcome | Literal["running", "died"] = "running"
     error: str | None = None
     saved: str | None = None
@@ -86,7 +88,9 @@ def fold(report: Report, event: events.Event) -> Report:
                 Stage(step=step, note=notes.get(i, ""), **dict((event.places or chain)[i]))
                 for i, step in enumerate(event.stages)
             ]
-            return Report(model=event.model, stages=stages, keys=event.keys)
+            return Report(
+                model=event.model, versions=event.versions, stages=stages, keys=event.keys
+            )
         case events.Progress():
             return report.model_copy(update={"progress": event})
         case events.FileSaved():

@@ -1,6 +1,5 @@
 """What a plugin writes: a step, and the hook that lists it."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -102,11 +101,6 @@ class Step(BaseModel):
     """Set it to False if the result depends on more than the model, options and named files."""
     seeded: ClassVar[bool] = True
     """Set it to False if the step uses no seed. It then runs once for all seeds of a study."""
-
-    @classmethod
-    def summary(cls) -> str:
-        """The first line of the docstring."""
-        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
 
     @property
     def runs_model(self) -> bool:

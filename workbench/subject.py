@@ -1,6 +1,6 @@
 """The model under surgery, and the one place where its vocabulary changes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -184,6 +184,15 @@ class Subject:
             self, vocabulary=vocabulary, edited_tables=tables, origins=origins, _configs=configs
         )
 
+    def keeping(self, ids: Iterable[int]) -> Self:
+        """The model with these tokens, the needed ones, and all that BPE builds them from."""
+        vocabulary = self.vocabulary
+        kept = more = {*map(int, ids), *self.needed_tokens()}
+        self._check_ids(kept)
+        while more := set(vocabulary.parents[list(more)].ravel().tolist()) - kept - {-1}:
+            kept = kept | more
+        return self.replace_vocabulary(vocabulary.subset(sorted(kept)), [[i] for i in sorted(kept)])
+
     def with_rows(self, ids: Ids, rows: Mapping[str, Table]) -> Self:
         """The same model, with other rows for these tokens in the tables that `rows` names."""
         own = self._editable()
@@ -236,12 +245,15 @@ class Subject:
             raise WorkbenchError(f"Got {len(sources):,} sources for {len(vocabulary):,} tokens.")
         if len(vocabulary.ids) != len(vocabulary):
             raise WorkbenchError("The new vocabulary holds a token twice.")
-        size = len(self.vocabulary)
-        if not all(0 <= id_ < size for ids in sources for id_ in ids):
-            raise WorkbenchError(f"A source is not among the {size:,} present token ids.")
+        self._check_ids(id_ for ids in sources for id_ in ids)
         for role, piece in vocabulary.roles.items():
             if piece not in vocabulary.ids:
                 raise WorkbenchError(f"The new vocabulary lacks its {role}, {piece!r}.")
+
+    def _check_ids(self, ids: Iterable[int]) -> None:
+        size = len(self.vocabulary)
+        if (stray := next((id_ for id_ in ids if not 0 <= id_ < size), None)) is not None:
+            raise WorkbenchError(f"{stray} is not among the {size:,} present token ids.")
 
     def needed_tokens(self) -> set[int]:
         """The tokens that no step should drop.

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from checkpoints import random_checkpoint
 from environments import programs
-from huggingface_hub import snapshot_download
 
 WORKBENCH = Path(sys.executable).with_name("workbench")
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"

@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
+
 from jobs import SMOL, WORKBENCH, Jobs, downloaded
 from timing import timed
 

@@ -4,8 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib.metadata import entry_points, version
+from importlib.metadata import version
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,10 +13,12 @@ from pydantic import BaseModel
 from workbench import compute
 from workbench.cache.store import digest, stamps
 from workbench.corpus import Corpus
+from workbench.registry import DISTRIBUTION, origin
 from workbench.source import Source
 from workbench.step import Step
 
-_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
+_first_seen: dict[str, object] = {}
+_LIBRARIES = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
 
 
 def model_key(source: Source) -> str:
@@ -27,14 +28,13 @@ def model_key(source: Source) -> str:
 
 def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:
     """`before` is the key of the stage that the step starts from."""
-    if not step.cacheable:  # Nor can its scores or any later step be reused.
+    own = origin(type(step))
+    if not (step.cacheable and own):  # Nor can its scores or any later step be reused.
         return uuid4().hex
-    package = type(step).__module__.partition(".")[0]
+    code = own, _code(type(step).__module__.partition(".")[0])
     inputs = stamps(_files_in(step)), [corpus.commits() for corpus in step.corpora()]
     seed *= step.seeded
-    return digest(
-        before, step.name, step.model_dump_json(), _code(package), seed, inputs, sorted(held_out)
-    )
+    return digest(before, step.name, step.model_dump_json(), code, seed, inputs, sorted(held_out))
 
 
 def _files_in(value: object) -> Iterator[Path]:
@@ -55,14 +55,12 @@ def _files_in(value: object) -> Iterator[Path]:
             yield from _files_in(member)
 
 
-@cache
 def _code(package: str) -> object:
-    """A package's version, and its files, since an editable install changes under one version."""
-    points = entry_points(group="workbench")
-    versions = [p.dist.version for p in points if p.dist and p.module.split(".")[0] == package]
+    """A package's files, since an editable install changes under one version."""
     module = sys.modules[package]
     files = [
         file for folder in getattr(module, "__path__", ()) for file in Path(folder).rglob("*.py")
     ]
-    with_source = files or [Path(inspect.getabsfile(module))]
-    return versions, stamps(sorted(with_source))
+    now = stamps(sorted(files or [Path(inspect.getabsfile(module))]))
+    # After an edit, a notebook may hold the old code or the new.
+    return now if _first_seen.setdefault(package, now) == now else uuid4().hex

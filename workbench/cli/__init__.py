@@ -8,9 +8,10 @@ from pathlib import Path
 
 import typer
 
-from workbench.cli import app, cache, check, measure, plugins, run, watch
+from workbench.cli import app, cache, check, measure, new_plugin, plugins, run, schema, watch
 from workbench.display.text import visible
 from workbench.errors import UsageError, WorkbenchError, did_you_mean, without_secrets
+from workbench.registry import NO_PLUGINS
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "app": app.open_app,
@@ -20,12 +21,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": measure.evaluate,
     "check": check.check,
     "plugins": plugins.list_plugins,
+    "new-plugin": new_plugin.new_plugin,
+    "schema": schema.print_schema,
     "cache": cache.show_cache,
 }
 
 cli = typer.Typer(
     help="Change a language model's vocabulary. `workbench [RECIPE | MODEL]` opens the app.",
-    add_completion=False,
+    epilog="With --no-plugins, any command leaves out third-party plugins.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -39,8 +42,11 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    arguments = [argument for argument in sys.argv[1:] if argument != "--no-plugins"]
+    if arguments != sys.argv[1:]:
+        os.environ[NO_PLUGINS] = "1"  # The processes that the app starts find it too.
     try:
-        cli(_with_command(sys.argv[1:]), prog_name="workbench")
+        cli(_with_command(arguments), prog_name="workbench")
     except (WorkbenchError, OSError) as error:
         print(visible(without_secrets(error)), file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
@@ -48,8 +54,12 @@ def main() -> None:
 
 def _with_command(arguments: list[str]) -> list[str]:
     first = next(iter(arguments), "")
-    if first in (*_COMMANDS, "-h", "--help"):
+    if first in (*_COMMANDS, "-h", "--help", "--install-completion", "--show-completion"):
         return arguments
-    if first.isalpha() and not Path(first).exists() and (hint := did_you_mean(first, _COMMANDS)):
+    if (
+        first.replace("-", "").isalpha()
+        and not Path(first).exists()
+        and (hint := did_you_mean(first, _COMMANDS))
+    ):
         raise UsageError(f"There is no command '{first}'.{hint}")
     return ["app", *arguments]

@@ -46,6 +46,9 @@ def evaluate(
         int, typer.Option(min=16, help="The most bytes scored at once.")
     ] = WINDOW_BYTES,
     speed: Annotated[bool, typer.Option("--speed", help="Time generation too.")] = False,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A plugin's metric to measure too.")
+    ] = None,
     device: Device = None,
     dtype: InDtype = None,
     max_memory: MaxMemory = None,
@@ -59,8 +62,9 @@ def evaluate(
     compute.choose(device, dtype, max_memory)
     team.join()
     sources = [(model, checked(Source, model, "MODEL")) for model in models]
+    metrics = checked(EvalSettings, {"metrics": metric}, "--metric").metrics
     settings = _settings(text or [], documents).model_copy(
-        update={"window": window, "speed": speed}
+        update={"window": window, "speed": speed, "metrics": metrics}
     )
     with Monitor() as monitor:
         evaluate_models(sources, settings, monitor)

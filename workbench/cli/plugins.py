@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
@@ -10,34 +11,58 @@ import typer
 from workbench.cli.options import AsJson
 from workbench.display.text import visible
 from workbench.errors import UsageError
+from workbench.files import Json
 from workbench.options import Option, options_of
-from workbench.registry import Registry
+from workbench.registry import Registry, credit, origin, summary
+
+
+def _names() -> list[str]:
+    registry = Registry.installed()
+    return [*registry.steps, *registry.metrics]
 
 
 def list_plugins(
-    name: Annotated[str | None, typer.Argument(help="A step, to see its options.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="A step, to see its options.", autocompletion=_names)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the installed steps, and any plugin that failed to load."""
+    """List the installed steps and metrics, and any broken plugin."""
     registry = Registry.installed()
-    if name is not None and name not in registry.steps:
-        raise UsageError(registry.no_such_step(name))
-    steps = [step for step in registry.steps.values() if name in (None, step.name)]
+    steps = {own: step for own, step in registry.steps.items() if name in (None, own)}
+    metrics = {own: metric for own, metric in registry.metrics.items() if name in (None, own)}
+    if name is not None and not (steps or metrics):
+        raise UsageError(registry.no_such("step", name))
     if as_json:
-        listed = [
-            {"name": s.name, "summary": s.summary(), "options": list(map(asdict, options_of(s)))}
-            for s in steps
-        ]
-        print(json.dumps({"steps": listed, "broken": registry.broken}, indent=2))
-        return
-    if name:
-        lines = [name, "", inspect.cleandoc(steps[0].__doc__ or ""), ""]
-        lines += map(_describe, options_of(steps[0]))
+        listing = {
+            "steps": [
+                _facts(own, step) | {"options": list(map(asdict, options_of(step)))}
+                for own, step in steps.items()
+            ],
+            "metrics": [_facts(own, metric) for own, metric in metrics.items()],
+            "broken": registry.broken,
+        }
+        print(json.dumps(listing, indent=2))
+    elif name:
+        one: type = steps.get(name) or metrics[name]
+        options = map(_describe, options_of(steps[name])) if steps else ()
+        lines = [name + credit(one), "", inspect.cleandoc(one.__doc__ or ""), "", *options]
+        print(visible("\n".join(lines)))
     else:
-        width = max(map(len, registry.steps), default=0)
-        lines = [f"{step.name:{width}}  {step.summary()}" for step in steps]
-        lines += [f"broken plugin {plugin}: {reason}" for plugin, reason in registry.broken.items()]
-    print(visible("\n".join(lines)))
+        print(visible("\n".join(_overview(registry))))
+
+
+def _facts(name: str, provided: type) -> Json:
+    own = origin(provided)
+    return {"name": name, "summary": summary(provided), "plugin": own and own._asdict()}
+
+
+def _overview(registry: Registry) -> Iterator[str]:
+    listed: dict[str, type] = {**registry.steps}
+    listed |= {f"metric {name}": metric for name, metric in registry.metrics.items()}
+    width = max(map(len, listed), default=0)
+    yield from (f"{name:{width}}  {summary(provided)}" for name, provided in listed.items())
+    yield from (f"broken plugin {plugin}: {reason}" for plugin, reason in registry.broken.items())
 
 
 def _describe(option: Option) -> str:

@@ -106,6 +106,7 @@ def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
             by_domain=True,
         )
     yield _section("bytes a second", [(n, list(map(speed_cell, d))) for n, d in domains.items()])
+    yield from _metrics(domains, since)
     known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
     own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
     yield _section(
@@ -120,6 +121,25 @@ def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
             most = _MOST_SCRIPTS if key == "by_script" else None
             bins = dict.fromkeys(name for stage in counts for name in list(stage)[:most])
             yield _section(title, [(name, _cells(counts, name, _count)) for name in bins])
+
+
+def _metrics(domains: dict[str, list[Json]], since: Since) -> Iterator[Section]:
+    measured = {
+        name: [
+            {
+                f"{m}: {title}": v
+                for m, own in s.get("metrics", {}).items()
+                for title, v in own.items()
+            }
+            for s in stages
+        ]
+        for name, stages in domains.items()
+    }
+    for title in dict.fromkeys(t for stages in measured.values() for own in stages for t in own):
+        rows = [
+            (name, _cells(stages, title, any_value, since)) for name, stages in measured.items()
+        ]
+        yield _section(title, rows, by_domain=True)
 
 
 def _section(title: str, rows: list[tuple[str, list[Text]]], *, by_domain: bool = False) -> Section:
@@ -220,9 +240,18 @@ def columns(rows: list[Json]) -> list[str]:
 
 
 def remarks(report: Report) -> list[str]:
-    """The recipe's notes, and then what the steps said."""
+    """The recipe's notes, what the steps said, and the run's provenance."""
     notes = [f"{stage.label}: {stage.note}" for stage in report.stages if stage.note]
-    return notes + messages(report)
+    return notes + messages(report) + provenance(report)
+
+
+def provenance(report: Report) -> list[str]:
+    """What the run saved, and what it was made with."""
+    facts = {
+        "Saved": report.outputs,
+        "Made with": [f"{name} {version}" for name, version in report.versions.items()],
+    }
+    return [f"{label}: {', '.join(names)}" for label, names in facts.items() if names]
 
 
 def messages(report: Report) -> list[str]:

@@ -18,7 +18,8 @@ from workbench.report import Report, fold
 class Monitor:
     """Shows events as a live table on a terminal, and as plain lines in a pipe."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet or not team.leads()
         self.report, self._exits = Report(), ExitStack()
         self._lines = PlainLines(partial(print, file=sys.stderr, flush=True))
         console = Console(stderr=True)
@@ -28,7 +29,7 @@ class Monitor:
 
     def __enter__(self) -> Self:
         self._exits.enter_context(downloads.reported_to(self))
-        if self._live.console.is_interactive and team.leads():
+        if self._live.console.is_interactive and not self._quiet:
             self._live.start()
         return self
 
@@ -42,7 +43,7 @@ class Monitor:
     def show(self, report: Report, event: Event | None) -> None:
         """`report` already includes `event`."""
         self.report = report
-        if event is None or not team.leads():
+        if event is None or self._quiet:
             return
         if not self._live.is_started:
             self._lines.show(self.report, event)

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from workbench import team
 from workbench.evaluation.bootstrap import group_ratio
+from workbench.evaluation.metrics import measure_all
 from workbench.evaluation.scored import Document, Scored
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
 from workbench.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
@@ -49,6 +50,10 @@ class Comparison:
             before = self._tokens.setdefault(name, figures["tokens"])
             if stage:
                 figures["tokens_saved"] = 1 - figures["tokens"] / max(before, 1)
+            if metrics := self._settings.metrics:
+                self._emit(Progress(stage=stage, label=f"measuring metrics on {name}"))
+                measure = partial(measure_all, metrics, subject, self._texts[name])
+                figures["metrics"] = team.from_leader(measure)
             self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
     def score(self, stages: Sequence[int]) -> None:

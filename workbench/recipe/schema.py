@@ -12,6 +12,8 @@ from pydantic import (
     Field,
     FiniteFloat,
     NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -24,6 +26,8 @@ from pydantic import (
 
 from workbench.corpus import Corpus
 from workbench.errors import did_you_mean
+from workbench.metric import Metric
+from workbench.registry import Registry
 from workbench.source import Source
 from workbench.step import Step
 
@@ -53,7 +57,7 @@ class StepEntry(_Section):
     def _installed(cls, name: str, info: ValidationInfo) -> str:
         assert info.context
         if name not in info.context["registry"].steps:
-            raise ValueError(info.context["registry"].no_such_step(name))
+            raise ValueError(info.context["registry"].no_such("step", name))
         return name
 
     @field_validator("step", mode="plain")
@@ -102,10 +106,27 @@ class Ratio(_Section):
     threshold: float = Field(default=1.0, allow_inf_nan=False)
 
 
+def _installed_metric(name: Any, info: ValidationInfo) -> type[Metric]:
+    registry: Registry = (info.context or {}).get("registry") or Registry.installed()
+    if not isinstance(name, str) or name not in registry.metrics:
+        raise ValueError(registry.no_such("metric", name))
+    return registry.metrics[name]
+
+
+_NamedMetric = Annotated[
+    type[Metric],
+    PlainValidator(_installed_metric, json_schema_input_type=str),
+    PlainSerializer(lambda metric: metric.name),
+]
+
+
 class EvalSettings(_Section):
     documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
     window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
     speed: bool = Field(default=False, description="Time token-by-token generation too.")
+    metrics: Annotated[
+        list[_NamedMetric], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+    ] = Field(default=[], description="Plugins' metrics to measure too.")
     domains: dict[str, Domain] = {}
     """With none, the built-in sample is scored."""
     ratios: list[Ratio] = []
@@ -157,6 +178,8 @@ class Recipe(_Section):
     """Each goes on from the result of `steps`."""
     eval: EvalSettings = EvalSettings()
     limits: Limits = Limits()
+    versions: dict[str, str] = {}
+    """A run folder's recipe has those that it ran with."""
 
     @field_validator("limits")
     @classmethod

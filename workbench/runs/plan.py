@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from workbench.cache.keys import model_key, step_key
 from workbench.cache.store import size_cap
-from workbench.errors import UsageError, WorkbenchError, without_secrets
+from workbench.errors import UsageError, WorkbenchError, describe
 from workbench.evaluation.texts import Overlap, Texts, as_read_by, read_texts
 from workbench.events import Event, Place, Progress
 from workbench.recipe.schema import Recipe, StepEntry
+from workbench.registry import credit
+from workbench.step import Step
 from workbench.subject import Subject
 
 
@@ -75,7 +77,7 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
                     last=depth == len(chain),
                     seed=seed if seeded and len(recipe.seeds) > 1 else None,
                 )
-                with blaming(depth, entry.use, place.variant):
+                with blaming(depth, entry.step, place.variant):
                     step.check(base, vocabularies[parent])
                     vocabularies.append(step.foresee(vocabularies[parent]))
                     for corpus in step.corpora():
@@ -94,14 +96,9 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
 
 
 @contextmanager
-def blaming(depth: int, name: str, variant: str) -> Iterator[None]:
+def blaming(depth: int, step: Step, variant: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        where = f"Step {depth} ({name})" + f" of {variant}" * bool(variant)
+        where = f"Step {depth} ({step.name}{credit(type(step))})" + f" of {variant}" * bool(variant)
         raise WorkbenchError(f"{where}: {describe(error)}") from error
-
-
-def describe(error: Exception) -> str:
-    kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
-    return without_secrets(f"{kind}{error}")

@@ -8,11 +8,13 @@ from tempfile import TemporaryDirectory
 
 from workbench import team
 from workbench.cache.store import scratch_folder
+from workbench.errors import describe
 from workbench.evaluation.comparison import Comparison
 from workbench.events import (
     Event,
     FileSaved,
     Finished,
+    Note,
     Progress,
     StageDone,
     Started,
@@ -25,9 +27,10 @@ from workbench.runs import folder as files
 from workbench.runs.card import model_card
 from workbench.runs.limits import check_limits
 from workbench.runs.needs import check_needs
-from workbench.runs.plan import Plan, blaming, describe
+from workbench.runs.plan import Plan, blaming
 from workbench.runs.recorder import Recorder
 from workbench.runs.stage import restore_stage, run_stage
+from workbench.runs.versions import differences, versions_for
 from workbench.saving.save import save_model
 from workbench.step import Context
 from workbench.subject import Subject
@@ -63,7 +66,7 @@ def assist(plan: Plan) -> None:
 
 
 def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subject]:
-    recipe, emit = plan.recipe, recorder.emit
+    recipe, emit, versions = plan.recipe, recorder.emit, versions_for(plan.recipe)
     emit(
         Started(
             model=recipe.model.name,
@@ -71,9 +74,13 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
             notes=[stage.entry.note if stage.entry else "" for stage in plan.stages],
             keys=[stage.key for stage in plan.stages],
             places=[stage.place for stage in plan.stages],
+            versions=versions,
         )
     )
-    write_text(claim.work / files.RECIPE, to_yaml(recipe.pinned().to_data()))
+    for text in differences(recipe):
+        emit(Note(stage=0, text=text))
+    pinned = recipe.pinned().to_data() | {"versions": versions}
+    write_text(claim.work / files.RECIPE, to_yaml(pinned))
     comparison = Comparison(plan.texts, recipe.eval, recipe.seed, emit)
     subjects: list[Subject] = []
     for number, stage in enumerate(plan.stages):
@@ -84,8 +91,8 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
             context.note(f"Evaluation text occurs in {shared:,} of its corpus's documents.")
         if stage.entry:
             step, before = stage.entry.step, subjects[stage.place.parent]
-            with blaming(stage.depth, stage.name, stage.place.variant):
-                restored = restore_stage(step, before, context, stage.key)
+            with blaming(stage.depth, step, stage.place.variant):
+                restored = restore_stage(before, context, stage.key)
                 subject = restored or run_stage(step, before, context, stage.key)
         subjects.append(subject)
         # A step's own figures win, such as the size of the file that it wrote.

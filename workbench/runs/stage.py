@@ -12,8 +12,8 @@ from workbench.step import Context, Step
 from workbench.subject import Subject
 
 
-def restore_stage(step: Step, subject: Subject, context: Context, key: str) -> Subject | None:
-    if not step.cacheable or (found := stages.load(key, subject)) is None or not found.whole:
+def restore_stage(subject: Subject, context: Context, key: str) -> Subject | None:
+    if (found := stages.load(key, subject)) is None or not found.whole:
         return None
     for event in found.events:
         context.emit(event)

@@ -68,7 +68,7 @@ def _ask(question: str, **arguments: Any) -> Any:
 
 def class_defaults(folder: Path) -> Json:
     """The `config` and the `tokenizer` settings of a model, with its classes' defaults."""
-    return dict(_ask("class_defaults", folder=str(folder)))
+    return dict(_ask("class_defaults", folder=str(folder.absolute())))
 
 
 def causal_class(model_type: str) -> str | None:
@@ -79,7 +79,7 @@ def causal_class(model_type: str) -> str | None:
 
 def tokenizer_spec(folder: Path) -> Json:
     """The `tokenizer.json` that transformers builds from a folder's other files."""
-    return dict(json.loads(_ask("tokenizer_spec", folder=str(folder))))
+    return dict(json.loads(_ask("tokenizer_spec", folder=str(folder.absolute()))))
 
 
 def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list[str]:
@@ -99,4 +99,4 @@ def render_messages(
 
 def load_saved(folder: Path, probes: Sequence[str]) -> Json:
     """What a user gets from a saved folder, and how its tokenizer treats `probes`."""
-    return dict(_ask("load_saved", folder=str(folder), probes=probes))
+    return dict(_ask("load_saved", folder=str(folder.absolute()), probes=probes))

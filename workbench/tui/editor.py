@@ -13,7 +13,7 @@ from workbench.errors import UsageError, WorkbenchError
 from workbench.files import read_text
 from workbench.recipe.document import to_yaml
 from workbench.recipe.schema import Domain, EvalSettings
-from workbench.registry import Registry
+from workbench.registry import Registry, summary
 from workbench.step import Step
 from workbench.tui.dialogs import Choose, Prompt, confirmation
 from workbench.tui.draft import OUTSIDE_FORM, RECIPE_SUFFIXES, Draft
@@ -156,9 +156,9 @@ class Editor:
     async def _edit_step(self, name: str, index: int | None) -> Place | None:
         """With no index, the step is new, and goes last."""
         if name not in self._registry.steps:
-            raise UsageError(self._registry.no_such_step(name))
+            raise UsageError(self._registry.no_such("step", name))
         step, entry = self._registry.steps[name], {} if index is None else self._draft.steps[index]
-        given, heading = entry.get("with") or {}, f"{name}: {step.summary()}"
+        given, heading = entry.get("with") or {}, f"{name}: {summary(step)}"
         form = Form(heading, step, given, self._base, _NOTE, entry.get("note"))
         if (filled := await self._app.push_screen_wait(form)) is None:
             return None

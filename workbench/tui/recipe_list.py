@@ -10,7 +10,7 @@ from textual.widgets.option_list import Option
 from workbench.display.text import plain
 from workbench.files import Json
 from workbench.recipe.schema import is_enabled
-from workbench.registry import Registry
+from workbench.registry import Registry, summary
 from workbench.report import Report
 from workbench.tui.dialogs import Choices
 from workbench.tui.draft import OUTSIDE_FORM, Draft
@@ -107,7 +107,7 @@ def plugin_options(registry: Registry, *, brief: bool = False) -> list[Option]:
     options = [
         Option(
             plain(f"{name:{0 if brief else width}}", "bold").append_text(
-                plain(" " * brief + step.summary(), "not bold" + " dim" * brief)
+                plain(" " * brief + summary(step), "not bold" + " dim" * brief)
             ),
             id=name,
         )

@@ -110,11 +110,11 @@ class Trainer:
         if (data := from_leader(lambda: _whole(self.context.scratch / name))) is None:
             return None
         device, _ = device_and_dtype("F32")  # It may have been saved from another.
-        return torch.load(
-            BytesIO(data),
-            lambda storage, place: storage if place == "cpu" else storage.to(device=device),
-            weights_only=True,
-        )
+
+        def moved(storage: Any, place: str) -> Any:
+            return storage if place == "cpu" else storage.to(device=device)
+
+        return torch.load(BytesIO(data), moved, weights_only=True)
 
     def _save(self, name: str, value: object) -> None:
         """A checkpoint that cannot be written only costs time after an interruption."""

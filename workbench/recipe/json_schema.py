@@ -1,0 +1,47 @@
+"""A JSON Schema of recipes as people write them, for completion in editors."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from workbench.files import Json
+from workbench.recipe.schema import Recipe
+from workbench.registry import Registry, summary
+
+
+def recipe_schema(registry: Registry) -> Json:
+    models: list[type[BaseModel]] = [Recipe, *registry.steps.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions: dict[str, Json] = schema["$defs"]
+    entry = definitions["StepEntry"]
+    entry["properties"]["use"] = {
+        "anyOf": [{"const": n, "description": summary(s)} for n, s in registry.steps.items()]
+    }
+    entry["properties"]["with"] = {"type": ["object", "null"]}
+    entry["allOf"] = [
+        {
+            "if": {"properties": {"use": {"const": name}, "enabled": {"const": True}}},
+            "then": {"properties": {"with": _or_empty(references[step, "validation"])}},
+        }
+        for name, step in registry.steps.items()
+    ]
+    definitions["Domain"] = {"anyOf": [definitions["Domain"], {"$ref": "#/$defs/Corpus"}]}
+    _allow_one_for_many(definitions)
+    definitions["EvalSettings"]["properties"]["metrics"]["items"] = {"enum": [*registry.metrics]}
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | definitions.pop("Recipe") | {"$defs": definitions}
+
+
+def _or_empty(schema: Json) -> Json:
+    return {"if": {"type": "object"}, "then": schema}
+
+
+def _allow_one_for_many(node: Any) -> None:
+    """Where a list of names or paths is wanted, one alone will do."""
+    if isinstance(node, dict):
+        if node.get("type") == "array" and node.get("items", {}).get("type") == "string":
+            node["type"] = ["array", "string"]
+        node = list(node.values())
+    for member in node if isinstance(node, list) else ():
+        _allow_one_for_many(member)

@@ -1,0 +1,20 @@
+"""The versions that a run is made with, and how they differ from those that its recipe names."""
+
+from importlib.metadata import version
+
+from workbench.recipe.schema import Recipe
+from workbench.registry import DISTRIBUTION, origin
+
+
+def versions_for(recipe: Recipe) -> dict[str, str]:
+    chains = (recipe.steps, *recipe.variants.values())
+    used = [*(type(entry.step) for chain in chains for entry in chain), *recipe.eval.metrics]
+    return {DISTRIBUTION: version(DISTRIBUTION)} | dict(filter(None, map(origin, used)))
+
+
+def differences(recipe: Recipe) -> list[str]:
+    return [
+        f"The recipe was saved with {name} {then}, and this is {now}. Results may differ."
+        for name, now in versions_for(recipe).items()
+        if (then := recipe.versions.get(name, now)) != now
+    ]

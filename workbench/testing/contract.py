@@ -1,0 +1,112 @@
+"""What every step must do, checked against stock transformers."""
+
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from workbench.evaluation.texts import SAMPLE, read_texts
+from workbench.options import options_of
+from workbench.recipe.schema import EvalSettings
+from workbench.registry import origin, summary
+from workbench.report import Report
+from workbench.scripting import run_steps
+from workbench.step import Step
+from workbench.testing.tiny import tiny_model
+
+_HEAVY = ("torch", "transformers", "numpy", "tokenizers")
+_EVALUATION = {"documents": 2, "domains": {"english": str(SAMPLE / "english.txt")}}
+
+
+def check_step(step: Step, folder: Path, *, after: Sequence[Step] = ()) -> list[Report]:
+    """Raise `AssertionError` unless the step keeps the contract. Gives the report on each model.
+
+    It runs on a tied, padded, byte-level model, and on an untied SentencePiece one in bfloat16.
+    `after` are the steps that must come first, and `folder` takes all files.
+    """
+    _check_definition(step)
+    folder = Path(mkdtemp(dir=folder))
+    sources = [
+        tiny_model(folder / "tied", padding=5),
+        tiny_model(
+            folder / "untied",
+            "llama",
+            "sentencepiece",
+            dtype=torch.bfloat16,
+            tie_word_embeddings=False,
+        ),
+    ]
+    return [_check_on(source, [*after, step]) for source in sources]
+
+
+def _require(holds: object, rule: str) -> None:
+    if not holds:
+        raise AssertionError(rule)
+
+
+def _check_definition(step: Step) -> None:
+    kind = type(step)
+    _require(summary(kind), "The step needs a docstring, which the app shows.")
+    for option in options_of(kind):
+        _require(option.description, f"The option {option.name} needs a description, for its form.")
+    written = step.model_dump(mode="json", by_alias=True)
+    again = kind.model_validate(written).model_dump(mode="json", by_alias=True)
+    _require(again == written, "The options must read back from a saved recipe as they were.")
+    if origin(kind):
+        code = f"import sys, {kind.__module__}; print(*sys.modules)"
+        loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+        heavy = ", ".join(name for name in _HEAVY if name in loaded)
+        _require(not heavy, f"Importing the plugin loads {heavy}. Import that inside run.")
+
+
+def _check_on(source: Path, steps: list[Step]) -> Report:
+    def run(name: str, seed: int, evaluate: Any) -> tuple[Report, Path]:
+        out = source.with_name(f"{source.name}-{name}")
+        with patch.dict(os.environ, WORKBENCH_CACHE=f"{out}-cache", WORKBENCH_DTYPE="float32"):
+            return run_steps(source, *steps, out=out, evaluate=evaluate, seed=seed, quiet=True), out
+
+    before = _contents(source)
+    report, out = run("first", 0, _EVALUATION)
+    _require(_contents(source) == before, "The step must not write to the source model.")
+    if not report.files:  # An export is scored with the weights of its file.
+        scored = report.stages[-1].domains["english"]["bits_per_byte"]
+        loaded = _stock_bits_per_byte(out / "model")
+        _require(
+            math.isclose(scored, loaded, rel_tol=1e-3),
+            f"The saved model has {loaded:.4f} bits per byte, but was scored at {scored:.4f}. "
+            "Change a model only through its Subject.",
+        )
+    if all(step.cacheable for step in steps):
+        seeded = any(step.seeded for step in steps)
+        _, other = run("second", 0 if seeded else 1, False)
+        rule = "one seed. Draw from context.seed." if seeded else "any seed, as seeded is False."
+        for name in report.outputs:
+            same = _contents(out / name) == _contents(other / name)
+            _require(same, f"{name} must have the same bytes for {rule}")
+    return report
+
+
+def _contents(path: Path) -> dict[str, bytes]:
+    files = path.iterdir() if path.is_dir() else [path]
+    return {file.name: file.read_bytes() for file in files}
+
+
+@torch.no_grad()
+def _stock_bits_per_byte(folder: Path) -> float:
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    start = tokenizer.eos_token_id if tokenizer.bos_token is None else tokenizer.bos_token_id
+    (texts,) = read_texts(EvalSettings.model_validate(_EVALUATION)).values()
+    nats = 0.0
+    for text in texts:
+        ids = torch.tensor([[start, *tokenizer.encode(text, add_special_tokens=False)]])
+        nats += float(model(ids, labels=ids).loss) * (ids.numel() - 1)
+    return nats / math.log(2) / sum(len(text.encode()) for text in texts)
