@@ -122,3 +122,19 @@ def test_saving_elsewhere_keeps_comments_and_meaning(read, registry, tmp_path):
 def test_bundled_recipes_are_valid(registry, path):
     recipe = RecipeDocument.read(path).validate(registry)
     assert recipe.steps or recipe.variants
+
+
+def test_a_setting_reaches_aliases_and_merges_as_an_edit_would(registry):
+    mine, text = str(tiny.SAMPLE / "python.txt"), tiny.ROOT / "recipes/text/polish.txt"
+    study = RecipeDocument.read(tiny.ROOT / "recipes/add-words-comparison.yaml")
+    study.override("variants.mean.0.with.corpus", mine, "--set")
+    study.override("variants.distill.0.with.count", 7, "--set")
+    steps = [own[0].step for own in study.validate(registry).variants.values()]
+    assert [(step.corpus.root, step.count) for step in steps] == [
+        ([mine], n) for n in (200, 200, 7)
+    ]
+
+    for changed, expected in ((0, [mine] * 4), (1, [str(text), mine, str(text), str(text)])):
+        chain = RecipeDocument.read(tiny.ROOT / "recipes/my-language.yaml")
+        chain.override(f"steps.{changed}.with.corpus", mine, "--set")
+        assert [entry.step.corpus.root[0] for entry in chain.validate(registry).steps] == expected

@@ -6,13 +6,14 @@ import re
 import runpy
 from typing import ClassVar
 
+import numpy as np
 import pytest
 from jsonschema import Draft202012Validator
 
 import tiny
 import truth
 from test_plugins import documented
-from workbench import Step, WorkbenchError, run_recipe, run_steps
+from workbench import Step, WorkbenchError, count_tokens, run_recipe, run_steps
 from workbench.recipe.document import from_yaml
 from workbench.recipe.json_schema import recipe_schema
 
@@ -102,3 +103,26 @@ def test_the_docs_link_to_what_exists():
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
                 assert anchor in slugs, (page, place, anchor)
+
+
+def test_a_step_s_own_figures_tables_and_files_reach_the_reports(llama, tmp_path):
+    class Count(Step):
+        name: ClassVar[str] = "count"
+
+        def run(self, subject, context):
+            counts = count_tokens(subject.vocabulary, ["the river"])
+            (context.scratch / "state").write_text("")
+            context.record(seen=counts.sum())
+            context.table("commonest", [{"id": counts.argmax(), "share": np.float32(0.5)}])
+            context.output("counts.txt").write_text(str(counts.sum()))
+            return subject
+
+    domains = {"domains": {"own": tiny.SAMPLE / "latex.txt"}}
+    report = run_steps(llama, Count(), out=tmp_path / "out", evaluate=domains)
+    tokens = len(truth.tokenizer_file(llama).encode("the river"))
+    assert (
+        report.stages[1].stats["seen"] == int((tmp_path / "out/counts.txt").read_text()) == tokens
+    )
+    for name in ("report.md", "report.html"):
+        text = (tmp_path / "out" / name).read_text()
+        assert all(part in text for part in ("count: commonest", "0.5000", "counts.txt"))

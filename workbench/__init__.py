@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from workbench.corpus import Corpus
 from workbench.errors import WorkbenchError, did_you_mean
-from workbench.files import TextFile
+from workbench.files import TextFile, replacing
 from workbench.metric import Metric
+from workbench.options import ONE_OR_MANY
 from workbench.reading.records import Chat
 from workbench.source import Source
 from workbench.step import Context, Step, hookimpl
@@ -73,6 +74,7 @@ else:
 __all__ = [
     "FINAL",
     "MARK_SPACES",
+    "ONE_OR_MANY",
     "PREPEND_MARKER",
     "WORD_MARKER",
     "Chat",
@@ -104,6 +106,7 @@ __all__ = [
     "predict",
     "probes_for",
     "read_embeddings",
+    "replacing",
     "run_recipe",
     "run_steps",
     "script_names",

@@ -12,11 +12,8 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from workbench.errors import UsageError, WorkbenchError
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
-_VARIABLES = _DEVICE, _DTYPE, _MEMORY = (
-    "WORKBENCH_DEVICE",
-    "WORKBENCH_DTYPE",
-    "WORKBENCH_MAX_MEMORY",
-)
+_DTYPE, _MEMORY = "WORKBENCH_DTYPE", "WORKBENCH_MAX_MEMORY"
+_VARIABLES = ("WORKBENCH_DEVICE", _DTYPE, _MEMORY)
 
 
 class Compute(NamedTuple):

@@ -25,7 +25,7 @@ def without_secrets(text: object) -> str:
     return re.sub(rf"\bhf_(oauth_)?[A-Za-z0-9]{{20,}}|(?<=Bearer )[^\s'\"]+{own}", "***", str(text))
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
     return without_secrets(f"{kind}{error}")
 

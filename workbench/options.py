@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
+
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""In `Annotated[list[str], ONE_OR_MANY]`, it lets one item stand for a list."""
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,19 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pluggy
 
-from workbench.errors import did_you_mean
+from workbench.errors import describe, did_you_mean
 from workbench.metric import Metric
 from workbench.step import Step
 
 T = TypeVar("T", Step, Metric)
 DISTRIBUTION = "vocab-workbench"
 NO_PLUGINS = "WORKBENCH_NO_PLUGINS"
+_listed_by: dict[type, EntryPoint] = {}
 _hookspec = pluggy.HookspecMarker("workbench")
 
 
@@ -49,14 +50,17 @@ class Registry:
     def installed(cls) -> Self:
         registry = cls()
         # Built-in plugins go first, so that no other can take their names.
-        for point in sorted(_entry_points(), key=lambda p: (not _is_built_in(p.module), p.name)):
+        points = entry_points(group="workbench")
+        for point in sorted(points, key=lambda p: (not _is_built_in(p.module), p.name)):
             if _only_built_in() and not _is_built_in(point.module):
                 continue
             try:  # pluggy's own loader would let one broken plugin stop them all.
                 with redirect_stdout(sys.stderr):
                     registry.add(point.load())
+                for provided in (*registry.steps.values(), *registry.metrics.values()):
+                    _listed_by.setdefault(provided, point)
             except (Exception, SystemExit) as error:
-                registry.broken[point.name] = f"{type(error).__name__}: {error}"
+                registry.broken[point.name] = describe(error)
         return registry
 
     def add(self, plugin: object) -> None:
@@ -89,10 +93,14 @@ def summary(provided: type) -> str:
 
 
 def origin(provided: type) -> Origin | None:
-    """None for a class that no installed plugin's package holds, as in a notebook."""
-    package = provided.__module__.partition(".")[0]
-    points = (p for p in _entry_points() if p.module.partition(".")[0] == package)
-    return next((Origin(p.dist.name, p.dist.version) for p in points if p.dist), None)
+    """None for a class that no installed plugin lists, as in a notebook."""
+    point = _listed_by.get(provided)
+    return _origin_of(point.dist) if point and point.dist else None
+
+
+@cache
+def _origin_of(distribution: Distribution) -> Origin:
+    return Origin(distribution.name, distribution.version)
 
 
 def credit(provided: type) -> str:
@@ -114,11 +122,6 @@ def _with(
             raise ValueError(f"the {kind.__name__.lower()} name '{name}' is taken")
         result[name] = one
     return dict(sorted(result.items()))
-
-
-@cache
-def _entry_points() -> list[EntryPoint]:
-    return list(entry_points(group="workbench"))
 
 
 def _is_built_in(module: str) -> bool:

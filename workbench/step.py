@@ -1,5 +1,6 @@
 """What a plugin writes: a step, and the hook that lists it."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pluggy
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_jsonable_python
 
 from workbench.corpus import Corpus
 from workbench.events import Event, Listing, Note, Point, Progress, Statistics
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from workbench.vocab.vocabulary import Vocabulary
 
 hookimpl = pluggy.HookimplMarker("workbench")
+IMPORTED_NS = time.time_ns()
+"""No step was defined before this moment."""
 
 Explanation = dict[str, Any]
 """Lists of one length: `pieces`, their `reasons`, and their `counts` or None."""
@@ -47,7 +51,7 @@ class Context:
 
     def record(self, **stats: Any) -> None:
         """Add figures to the stage's statistics."""
-        self.emit(Statistics(stage=self.stage, stats=stats))
+        self.emit(Statistics(stage=self.stage, stats=_plain(stats)))
 
     def note(self, text: str) -> None:
         """Tell the user something, on screen and in the report."""
@@ -55,7 +59,7 @@ class Context:
 
     def table(self, title: str, rows: list[dict[str, Any]]) -> None:
         """Show a table, in the app and the report. The keys of its rows are its columns."""
-        self.emit(Listing(stage=self.stage, title=title, rows=rows))
+        self.emit(Listing(stage=self.stage, title=title, rows=_plain(rows)))
 
     def plot(self, curve: str, x: float, y: float) -> None:
         """Add a point to a curve that is drawn live."""
@@ -86,6 +90,13 @@ class Context:
                 # Of compressed or streamed text, the size is not known.
                 total = size // 1000 if done <= size else None
                 self.progress("reading the corpus, in kB", done // 1000, total)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON has it. Numbers and arrays of numpy and torch are welcome."""
+    return to_jsonable_python(
+        value, fallback=lambda own: own.tolist() if hasattr(own, "tolist") else str(own)
+    )
 
 
 class Step(BaseModel):

@@ -13,7 +13,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench import compute
-from workbench.errors import WorkbenchError
+from workbench.errors import UsageError, WorkbenchError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,8 +34,14 @@ def join() -> None:
     accelerate = compute.import_accelerate("Sharing work between processes")
     import torch
 
-    on_cpu = compute.chosen().device == "cpu" or not torch.accelerator.is_available()
+    if ":" in (named := compute.chosen().device):
+        raise UsageError(f"Under a launcher, each process takes its own device, and not {named}.")
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if on_cpu := named == "cpu" or found is None or found.type == "mps":  # MPS has no collectives.
+        compute.choose("cpu", None, None)
     _state = accelerate.PartialState(cpu=on_cpu, timeout=_PATIENCE)
+    if size() != int(os.environ["WORLD_SIZE"]):
+        raise WorkbenchError(f"Accelerate cannot join processes on {found}. Use --device cpu.")
     atexit.register(_state.destroy_process_group)
 
 

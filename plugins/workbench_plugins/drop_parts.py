@@ -2,10 +2,10 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 import workbench
-from workbench import Context, Step, hookimpl
+from workbench import ONE_OR_MANY, Context, Step, hookimpl
 
 
 class DropParts(Step):
@@ -17,10 +17,9 @@ class DropParts(Step):
     name: ClassVar[str] = "drop-parts"
     seeded: ClassVar[bool] = False
 
-    parts: Annotated[
-        list[Literal["vision", "mtp"]],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = Field(default=["vision", "mtp"], description="vision, mtp or both.")
+    parts: Annotated[list[Literal["vision", "mtp"]], ONE_OR_MANY] = Field(
+        default=["vision", "mtp"], description="vision, mtp or both."
+    )
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         for part in self.parts:

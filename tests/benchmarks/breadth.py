@@ -32,7 +32,7 @@ asyncio.run(main(Registry.installed()))
 
 
 class Cases(Jobs):
-    """A group yields a label and a command. A tiny body leaves only the cost that is in question."""
+    """A group yields labels and commands. A tiny body leaves only the cost in question."""
 
     def corpora(self):
         for languages in (("en", "pt"), ("zh",)):

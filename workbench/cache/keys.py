@@ -15,9 +15,8 @@ from workbench.cache.store import digest, stamps
 from workbench.corpus import Corpus
 from workbench.registry import DISTRIBUTION, origin
 from workbench.source import Source
-from workbench.step import Step
+from workbench.step import IMPORTED_NS, Step
 
-_first_seen: dict[str, object] = {}
 _LIBRARIES = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
 
 
@@ -63,4 +62,4 @@ def _code(package: str) -> object:
     ]
     now = stamps(sorted(files or [Path(inspect.getabsfile(module))]))
     # After an edit, a notebook may hold the old code or the new.
-    return now if _first_seen.setdefault(package, now) == now else uuid4().hex
+    return now if all(changed < IMPORTED_NS for *_, changed in now) else uuid4().hex

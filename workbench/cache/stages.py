@@ -28,48 +28,53 @@ class Result:
 
 
 def save(key: str, before: Subject, result: Result, explanation: Explanation) -> None:
-    subject = result.subject
     told = {"events": [event.model_dump_json() for event in result.events], "whole": result.whole}
     arrays = {"told": _pack(told), "explanation": _pack(explanation)}
-    if subject is not before:
-        vocabulary, tables = subject.vocabulary, subject.edited_tables
-        fields = ("pieces", "added", "roles", "chat_templates", "settings")
-        spec = {name: getattr(vocabulary, name) for name in fields}
-        model = {
-            "configs": subject.configs,
-            "added_head": subject.added_head,
-            "dropped_parts": subject.dropped_parts,
-            "dtypes": {name: table.dtype.name for name, table in tables.items()},
-        }
-        arrays |= {
-            "vocabulary": _pack(spec | {"pipeline": asdict(vocabulary.pipeline)}),
-            "merges": vocabulary.merges,
-            "origins": subject.origins,
-            "model": _pack(model),
-            **{f"table {n}": np.ascontiguousarray(t).view(np.uint8) for n, t in tables.items()},
-        }
-    store.write(key, arrays)
+    store.write(key, arrays if result.subject is before else arrays | pack_model(result.subject))
 
 
 def load(key: str, before: Subject) -> Result | None:
     if (arrays := store.read(key)) is None:
         return None
-    subject, told = before, _unpack(arrays["told"])
-    if "model" in arrays:
-        model = _unpack(arrays["model"])
-        tables = {n: arrays[f"table {n}"].view(_DTYPES[t]) for n, t in model["dtypes"].items()}
-        for table in tables.values():
-            table.flags.writeable = False
-        subject = Subject(
-            before.checkpoint,
-            _vocabulary(arrays),
-            arrays["origins"],
-            tables,
-            _configs=model["configs"],
-            added_head=model["added_head"],
-            dropped_parts=tuple(model["dropped_parts"]),
-        )
+    subject = unpack_model(arrays, before) if "model" in arrays else before
+    told = _unpack(arrays["told"])
     return Result(subject, [parse_event(e.encode()) for e in told["events"]], told["whole"])
+
+
+def pack_model(subject: Subject) -> dict[str, Table]:
+    """All in which it differs from its source."""
+    vocabulary, tables = subject.vocabulary, subject.edited_tables
+    fields = ("pieces", "added", "roles", "chat_templates", "settings")
+    spec = {name: getattr(vocabulary, name) for name in fields}
+    model = {
+        "configs": subject.configs,
+        "added_head": subject.added_head,
+        "dropped_parts": subject.dropped_parts,
+        "dtypes": {name: table.dtype.name for name, table in tables.items()},
+    }
+    return {
+        "vocabulary": _pack(spec | {"pipeline": asdict(vocabulary.pipeline)}),
+        "merges": vocabulary.merges,
+        "origins": subject.origins,
+        "model": _pack(model),
+        **{f"table {n}": np.ascontiguousarray(t).view(np.uint8) for n, t in tables.items()},
+    }
+
+
+def unpack_model(arrays: dict[str, Table], before: Subject) -> Subject:
+    model = _unpack(arrays["model"])
+    tables = {n: arrays[f"table {n}"].view(_DTYPES[t]) for n, t in model["dtypes"].items()}
+    for table in tables.values():
+        table.flags.writeable = False
+    return Subject(
+        before.checkpoint,
+        _vocabulary(arrays),
+        arrays["origins"],
+        tables,
+        _configs=model["configs"],
+        added_head=model["added_head"],
+        dropped_parts=tuple(model["dropped_parts"]),
+    )
 
 
 def load_last(keys: Sequence[str], base: Subject) -> Subject | None:

@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 
 from workbench import team
 from workbench.errors import UsageError
+from workbench.files import replacing
 
 if TYPE_CHECKING:
     from workbench.checkpoint.tensors import Table
@@ -80,14 +81,9 @@ def write(key: str, arrays: "Mapping[str, Table]") -> None:
 
     if not team.leads() or sum(array.nbytes for array in arrays.values()) >= size_cap():
         return
-    partial = _path(f"{key}.{os.getpid()}")
     with suppress(OSError):
-        try:
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(partial, allow_pickle=False, **arrays)
-            partial.replace(_path(key))
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(_path(key)) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
         _trim()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.check.finding import Finding, examples
-from workbench.checkpoint.checkpoint import EMBEDDING, HEAD, same_values
+from workbench.checkpoint.checkpoint import EMBEDDING, HEAD, likeliest, same_values
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.checkpoint.rows import float_blocks
 from workbench.checkpoint.tensors import StoredTensor, find_tensors
@@ -23,14 +23,7 @@ def in_tensors(source: Source, config: Json, vocabulary: Vocabulary | None) -> I
         yield Finding("error", "weights", str(error), "Download or save the weights again.")
         return
     rows = text_config(config).get("vocab_size")
-    embedding, head = (
-        min(
-            filter(pattern.search, tensors),
-            key=lambda name: (tensors[name].shape[0] != rows, name.startswith("mtp."), len(name)),
-            default="",
-        )
-        for pattern in (EMBEDDING, HEAD)
-    )
+    embedding, head = (likeliest(pattern, tensors, rows) for pattern in (EMBEDDING, HEAD))
     if not (embedding or head):
         fault = "None of the tensors is known as a token embedding."
         yield Finding("error", "weights", fault, "Save the whole model with transformers.")

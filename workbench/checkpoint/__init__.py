@@ -1,1 +1,1 @@
-"""Checkpoints on disk: reading them, saving them and verifying what was saved."""
+"""A source model: its tensors and configs on disk, and its torch model."""

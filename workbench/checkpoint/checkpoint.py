@@ -83,16 +83,13 @@ class Checkpoint:
 
     def _find_embedding(self) -> str:
         rows = text_config(self.config).get("vocab_size")
-        names = [name for name in self.tensors if EMBEDDING.search(name)]
         # Of a tied pair, some files hold only the head.
-        names = names or [name for name in self.tensors if HEAD.search(name)]
-        if not names:
+        name = likeliest(EMBEDDING, self.tensors, rows) or likeliest(HEAD, self.tensors, rows)
+        if not name:
             raise self._refusal("none of its tensors is known as a token embedding.")
-        fitting = [name for name in names if rows in (None, self.tensors[name].shape[0])]
-        if not fitting:
-            found = self.tensors[names[0]].shape[0]
-            raise self._refusal(f"config.json says {rows:,} rows, but {names[0]} has {found:,}.")
-        return min(fitting, key=lambda name: (name.startswith("mtp."), len(name)))
+        if rows not in (None, found := self.tensors[name].shape[0]):
+            raise self._refusal(f"config.json says {rows:,} rows, but {name} has {found:,}.")
+        return name
 
     def _find_own_head(self) -> str | None:
         """The tensors decide, since the flag in the config can be wrong."""
@@ -121,6 +118,15 @@ class Checkpoint:
         if self.rows in tensor.shape and not _IN_LAYER.search(name) and self.rows not in sizes:
             raise self._refusal(f"{name} seems to have an entry for each token, but is unknown.")
         return False
+
+
+def likeliest(pattern: re.Pattern[str], tensors: dict[str, StoredTensor], rows: int | None) -> str:
+    """Of the tensors with such a name, the language model's own. It is empty if there is none."""
+    return min(
+        filter(pattern.search, tensors),
+        key=lambda name: (tensors[name].shape[0] != rows, name.startswith("mtp."), len(name)),
+        default="",
+    )
 
 
 def read_config(source: Source) -> Json:

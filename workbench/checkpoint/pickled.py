@@ -7,18 +7,14 @@ from pickle import UnpicklingError
 
 from workbench.cache.store import converted_file, digest, stamps
 from workbench.errors import WorkbenchError
+from workbench.files import replacing
 
 
 def as_safetensors(path: Path) -> Path:
     converted = converted_file(digest(stamps([path])))
     if not converted.exists():
-        converted.parent.mkdir(parents=True, exist_ok=True)
-        partial = converted.with_suffix(f".{os.getpid()}")
-        try:
+        with replacing(converted) as partial:
             _convert(path, partial)
-            partial.replace(converted)
-        finally:
-            partial.unlink(missing_ok=True)
     os.utime(converted)
     return converted
 

@@ -26,7 +26,8 @@ def device_map(empty: Any, device: torch.device) -> dict[str, int | str]:
     `empty` is the model on the meta device. The tables stay on `device`, as stages swap them.
     """
     accelerate = compute.import_accelerate("A model that is larger than its device")
-    main = "cpu" if device.type == "cpu" else torch.empty(0, device=device).device.index or 0
+    number = torch.empty(0, device=device).device.index or 0
+    main: int | str = device.type if device.type in ("cpu", "mps") else number
     tables = [empty.get_input_embeddings(), empty.get_output_embeddings()]
     room = _room(accelerate.utils.get_max_memory(), main)
     room[main] = max(0, room[main] - sum(table.weight.nbytes for table in tables))

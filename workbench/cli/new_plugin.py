@@ -43,7 +43,6 @@ def new_plugin(
     for source in sorted(_TEMPLATE.rglob("*.in")):
         relative = source.relative_to(_TEMPLATE).with_suffix("").as_posix()
         target = folder / relative.replace("package", module)
-        target.parent.mkdir(parents=True, exist_ok=True)
         write_text(target, Template(read_text(source)).substitute(values))
     python = shlex.quote(sys.executable)
     print(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import describe
 
 
 def serve() -> None:
@@ -28,10 +28,8 @@ def _answer(question: str, arguments: dict[str, Any], reply: Callable[[str, Any]
     try:
         answer = getattr(import_module(f"workbench.explore.{module}"), function)
         answer(lambda value: reply("answer", value), **arguments)
-    except WorkbenchError as error:
-        reply("error", str(error))
     except Exception as error:
-        reply("error", f"{type(error).__name__}: {error}")
+        reply("error", describe(error))
     else:
         reply("done", None)
 

@@ -9,7 +9,7 @@ from workbench.evaluation.texts import read_texts
 from workbench.explore.stages import Give, Stage, find_stage, spelt
 from workbench.files import Json
 from workbench.recipe.schema import EvalSettings
-from workbench.vocab.statistics import LONGEST_LISTED, script_label
+from workbench.vocab.statistics import by_length, script_label
 from workbench.vocab.vocabulary import Vocabulary
 
 
@@ -121,10 +121,9 @@ def details(give: Give, stage: Json, evaluation: str, place: int) -> None:
 def histograms(give: Give, stage: Json, evaluation: str, filters: Json) -> None:
     browser = _browser(find_stage(**stage), evaluation)
     places = browser.find(**filters)
-    lengths = Counter(min(len(browser.data[place]), LONGEST_LISTED) for place in places)
-    by_length = {f"{n}{'+' * (n == LONGEST_LISTED)}": lengths[n] for n in sorted(lengths)}
+    lengths = by_length(browser.data[place] for place in places)
     by_script = Counter(browser.scripts[place] for place in places).most_common()
-    give({"by script": dict(by_script), "by length in bytes": by_length})
+    give({"by script": dict(by_script), "by length in bytes": lengths})
 
 
 def split(give: Give, stages: list[Json], text: str) -> None:

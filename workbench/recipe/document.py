@@ -1,6 +1,7 @@
 """A recipe as its author wrote it: YAML with comments and line numbers, valid or not."""
 
 import io
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
 from workbench.errors import UsageError, WorkbenchError
@@ -107,15 +109,21 @@ class RecipeDocument:
                 raise UsageError(f"{option}: {inside} is a single value, with no '{key}' in it.")
             if depth < len(keys):
                 holder = holder[place[-1]]
-        holder[place[-1]] = value
+        uses = list(_uses(self.data, holder[place[-1]]))
+        # A value that stands at its anchor changes for its aliases too.
+        at_anchor = uses and uses[0][0] is holder and uses[0][1] == place[-1]
+        for own, own_key in uses if at_anchor else [(holder, place[-1])]:
+            own[own_key] = value
         self._overrides[tuple(place)] = option
 
     def validate(self, registry: Registry) -> Recipe:
         """The recipe, or an error that lists all that is wrong with it."""
+        # `<<` copies values while the text is read, so it must be read again after a change.
+        data = from_yaml(self.text(), self.name) if self._overrides else self.data
         try:
-            return Recipe.model_validate(self.data, context=self._context(registry))
+            return Recipe.model_validate(data, context=self._context(registry))
         except ValidationError as error:
-            problems = recipe_problems(error, self.data, registry)
+            problems = recipe_problems(error, data, registry)
             ordered = sorted(problems, key=lambda problem: self._line(problem.place))
             raise UsageError("\n".join(f"{self.locate(p.place)}: {p}" for p in ordered)) from None
 
@@ -156,11 +164,18 @@ class RecipeDocument:
                 f"{path} was left as it is: the edited YAML would read differently."
             )
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             write_text(path.resolve(), self.text())
         except OSError as error:
             raise WorkbenchError(f"Cannot save {path}: {error.strerror}.") from None
         self.path = path
+
+
+def _uses(node: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each holder and key of a value that has an anchor, in the order of the text."""
+    if getattr(getattr(value, "anchor", None), "value", None) and isinstance(node, dict | list):
+        keyed = enumerate(node) if isinstance(node, list) else node.items()
+        for key, member in node.non_merged_items() if isinstance(node, CommentedMap) else keyed:
+            yield from [(node, key)] if member is value else _uses(member, value)
 
 
 def _take_paths(written: Any, resolved: Any) -> Any:

@@ -5,16 +5,26 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from workbench.corpus import Corpus
 from workbench.files import Json
-from workbench.recipe.schema import Recipe
+from workbench.recipe.schema import Domain, EvalSettings, Recipe, StepEntry
 from workbench.registry import Registry, summary
 
 
 def recipe_schema(registry: Registry) -> Json:
-    models: list[type[BaseModel]] = [Recipe, *registry.steps.values()]
+    models: list[type[BaseModel]] = [
+        Recipe,
+        StepEntry,
+        Domain,
+        EvalSettings,
+        Corpus,
+        *registry.steps.values(),
+    ]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions: dict[str, Json] = schema["$defs"]
-    entry = definitions["StepEntry"]
+    # A plugin's class may share a name with one of ours, and then both get longer names.
+    names = {model: own["$ref"].rpartition("/")[2] for (model, _), own in references.items()}
+    entry, recipe = definitions[names[StepEntry]], definitions.pop(names[Recipe])
     entry["properties"]["use"] = {
         "anyOf": [{"const": n, "description": summary(s)} for n, s in registry.steps.items()]
     }
@@ -26,15 +36,19 @@ def recipe_schema(registry: Registry) -> Json:
         }
         for name, step in registry.steps.items()
     ]
-    definitions["Domain"] = {"anyOf": [definitions["Domain"], {"$ref": "#/$defs/Corpus"}]}
+    definitions[names[Domain]] = {"anyOf": [definitions[names[n]] for n in (Domain, Corpus)]}
     _allow_one_for_many(definitions)
-    definitions["EvalSettings"]["properties"]["metrics"]["items"] = {"enum": [*registry.metrics]}
+    definitions[names[EvalSettings]]["properties"]["metrics"]["items"] = {
+        "enum": [*registry.metrics]
+    }
+    for key in ("steps", "eval"):
+        recipe["properties"][key] = _or_empty(recipe["properties"][key])
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | definitions.pop("Recipe") | {"$defs": definitions}
+    return dialect | recipe | {"$defs": definitions}
 
 
 def _or_empty(schema: Json) -> Json:
-    return {"if": {"type": "object"}, "then": schema}
+    return {"if": {"not": {"type": "null"}}, "then": schema}
 
 
 def _allow_one_for_many(node: Any) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -27,6 +28,7 @@ from pydantic import (
 from workbench.corpus import Corpus
 from workbench.errors import did_you_mean
 from workbench.metric import Metric
+from workbench.options import ONE_OR_MANY
 from workbench.registry import Registry
 from workbench.source import Source
 from workbench.step import Step
@@ -97,7 +99,7 @@ class Domain(_Section):
     @model_validator(mode="before")
     @classmethod
     def _text_alone(cls, value: Any) -> Any:
-        return {"text": value} if isinstance(value, str | list) else value
+        return {"text": value} if isinstance(value, str | Path | list | tuple) else value
 
 
 class Ratio(_Section):
@@ -124,9 +126,9 @@ class EvalSettings(_Section):
     documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
     window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
     speed: bool = Field(default=False, description="Time token-by-token generation too.")
-    metrics: Annotated[
-        list[_NamedMetric], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
-    ] = Field(default=[], description="Plugins' metrics to measure too.")
+    metrics: Annotated[list[_NamedMetric], ONE_OR_MANY] = Field(
+        default=[], description="Plugins' metrics to measure too."
+    )
     domains: dict[str, Domain] = {}
     """With none, the built-in sample is scored."""
     ratios: list[Ratio] = []

@@ -1,1 +1,1 @@
-"""Running a recipe: the runner, its events and its folder."""
+"""Running a recipe: the plan, the runner and the folder."""

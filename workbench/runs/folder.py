@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from workbench.errors import UsageError
+from workbench.errors import UsageError, WorkbenchError
 from workbench.events import Event, FileSaved, Finished, parse_event
 from workbench.runs import owner
 
@@ -106,11 +106,13 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
     from filelock import FileLock, Timeout
 
     check_folder(folder, source, force=force)
-    folder.mkdir(parents=True, exist_ok=True)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / owner.LOCK).acquire(timeout=0.5)  # A watcher holds it briefly.
     except Timeout:
         raise UsageError(f"Another run is using {folder}.") from None
+    except OSError as error:
+        raise WorkbenchError(f"Cannot write to {folder}: {error.strerror}.") from None
     with lock:
         owner.record(folder, os.getpid())
         _move_replacement_in(folder)  # A kill may have cut that short.
@@ -153,7 +155,8 @@ def _clear(folder: Path) -> None:
     old = folder / f".{MODEL}.old"
     for leftover in (old, folder / _STAGING, *folder.glob(f".{MODEL}*.partial")):
         shutil.rmtree(leftover, ignore_errors=True)
-    for path in (folder / name for name in _run_files(folder) if name != EVENTS):
+    unfinished = (path for name in _OWN for path in folder.glob(f".{name}.*.partial"))
+    for path in (*unfinished, *(folder / name for name in _run_files(folder) if name != EVENTS)):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path.rename(old))  # Moved first, so that no half-deleted model is left.
         else:

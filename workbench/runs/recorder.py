@@ -23,12 +23,13 @@ class Recorder:
         self._lines = PlainLines(self.log)
 
     def emit(self, event: Event) -> None:
+        line = event.model_dump_json()  # An event that cannot be written must not enter the report.
         self.report = fold(self.report, event)
         if isinstance(event, Finished):  # Whoever sees this event will look for the reports.
             write_text(self._folder / files.REPORT, self.report.model_dump_json(indent=2) + "\n")
             write_text(self._folder / files.SUMMARY, report_markdown(self.report))
             write_text(self._folder / files.PAGE, report_html(self.report))
-        self._append(files.EVENTS, event.model_dump_json())
+        self._append(files.EVENTS, line)
         self._lines.show(self.report, event)
         self._listener(event)
 

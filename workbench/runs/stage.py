@@ -1,7 +1,9 @@
 """One step of a run: from the cache if it is there, and otherwise run and put there."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from workbench import team
@@ -34,11 +36,14 @@ def run_stage(step: Step, subject: Subject, context: Context, key: str) -> Subje
         return context.output(name)
 
     own = replace(context, emit=emit, output=output)
+    with suppress(OSError):  # Most steps do without.
+        context.scratch.mkdir(parents=True, exist_ok=True)
     result = step.run(subject, own)
     if not isinstance(result, Subject) or result.stand_ins:
         raise WorkbenchError("its run method must return a model that can be saved.")
-    if team.size() > 1 and result is not subject:  # Accelerators round differently.
-        result = replace(result, edited_tables=team.from_leader(lambda: result.edited_tables))
+    if team.size() > 1 and result is not subject:
+        # All must score the model that is saved, though a step may differ between processes.
+        result = stages.unpack_model(team.from_leader(partial(stages.pack_model, result)), subject)
     context.scored = own.scored
     stages.save(
         key, subject, stages.Result(result, said, not (files or own.scored)), own.explanation

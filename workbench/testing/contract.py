@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from workbench.evaluation.texts import SAMPLE, read_texts
 from workbench.options import options_of
 from workbench.recipe.schema import EvalSettings
-from workbench.registry import origin, summary
+from workbench.registry import Registry, summary
 from workbench.report import Report
 from workbench.scripting import run_steps
 from workbench.step import Step
@@ -60,7 +60,7 @@ def _check_definition(step: Step) -> None:
     written = step.model_dump(mode="json", by_alias=True)
     again = kind.model_validate(written).model_dump(mode="json", by_alias=True)
     _require(again == written, "The options must read back from a saved recipe as they were.")
-    if origin(kind):
+    if kind in Registry.installed().steps.values():
         code = f"import sys, {kind.__module__}; print(*sys.modules)"
         loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
         heavy = ", ".join(name for name in _HEAVY if name in loaded)
@@ -76,7 +76,7 @@ def _check_on(source: Path, steps: list[Step]) -> Report:
     before = _contents(source)
     report, out = run("first", 0, _EVALUATION)
     _require(_contents(source) == before, "The step must not write to the source model.")
-    if not report.files:  # An export is scored with the weights of its file.
+    if "file" not in report.stages[-1].stats:  # An export is scored with its file's weights.
         scored = report.stages[-1].domains["english"]["bits_per_byte"]
         loaded = _stock_bits_per_byte(out / "model")
         _require(

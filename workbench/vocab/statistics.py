@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from workbench.files import Json
 from workbench.vocab.vocabulary import Vocabulary
 
-LONGEST_LISTED = 16
+_LONGEST_LISTED = 16
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
@@ -24,8 +24,6 @@ def vocabulary_statistics(vocabulary: Vocabulary) -> Json:
     by_script: Counter[str] = Counter()
     for scripts, count in Counter(vocabulary.scripts).items():
         by_script[script_label(scripts)] += count
-    lengths = np.fromiter(map(len, vocabulary.token_bytes), np.int64)
-    by_length = np.bincount(np.minimum(lengths, LONGEST_LISTED)).tolist()
     return {
         "vocab_size": len(vocabulary),
         "merges": len(vocabulary.merges),
@@ -33,12 +31,14 @@ def vocabulary_statistics(vocabulary: Vocabulary) -> Json:
         "unreachable": len(unreachable_tokens(vocabulary)),
         "missing_bytes": len(vocabulary.missing_bytes),
         "by_script": dict(by_script.most_common()),
-        "by_length": {
-            f"{length}{'+' * (length == LONGEST_LISTED)}": count
-            for length, count in enumerate(by_length)
-            if count
-        },
+        "by_length": by_length(vocabulary.token_bytes),
     }
+
+
+def by_length(tokens: Iterable[bytes]) -> dict[str, int]:
+    lengths = np.fromiter(map(len, tokens), np.int64)
+    counts = enumerate(np.bincount(np.minimum(lengths, _LONGEST_LISTED)).tolist())
+    return {f"{n}{'+' * (n == _LONGEST_LISTED)}": count for n, count in counts if count}
 
 
 def unreachable_tokens(vocabulary: Vocabulary) -> list[int]:

@@ -10,7 +10,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from workbench import Context, Decoder, Patch
+from workbench import Context, Decoder, Patch, from_leader
 from workbench_plugins.add_words import SLOT, AddWords
 
 _LEAD_IN = "List of terms:\n-"
@@ -88,11 +88,10 @@ class Probe:
         (final,) = self._decoder.states(self._prefix, sequences, patch=patch)
         asked = [i >= len(self._tail) - 1 for sequence in sequences for i in range(len(sequence))]
         best = torch.cat([self._decoder.logits(s).argmax(1) for s in final[asked].split(256)])
+        guesses = [own.tolist() for own in best.split([*map(len, wanted.values())])]
         said = {}
-        for (word, ids), guess in zip(
-            wanted.items(), best.split([*map(len, wanted.values())]), strict=True
-        ):
-            written = guess.tolist()
+        # Devices round differently, and all processes must go on with the same words.
+        for (word, ids), written in zip(wanted.items(), from_leader(lambda: guesses), strict=True):
             right = next((n for n, id_ in enumerate(ids) if written[n] != id_), len(ids))
             said[word] = written[: right + 1]
         return said

@@ -1,6 +1,5 @@
 """A model restated in GGUF's terms: its keys and its list of tensors. No weight is read."""
 
-import re
 from dataclasses import dataclass
 
 from gguf import MODEL_ARCH_NAMES, Keys, TensorNameMap
@@ -11,7 +10,6 @@ from workbench_plugins.export_gguf.rope import Rope, read_rope
 from workbench_plugins.export_gguf.settings import Metadata, Settings
 from workbench_plugins.export_gguf.tensor import EMBEDDING, Tensor
 
-_OTHER_PARTS = re.compile(r"(visual|vision_tower|multi_modal_projector|mtp)\.")
 _BUFFERS = (".inv_freq", ".attn.bias", ".attn.masked_bias")
 
 
@@ -42,7 +40,7 @@ def lay_out(subject: Subject) -> Layout:
     tensors = [Tensor(name, values.shape, values) for name, values in rope.tensors.items()]
     tensors += _tensors(subject, architecture, settings)
     others = {
-        match[1] for name in subject.shapes if (match := _OTHER_PARTS.match(short_name(name)))
+        short_name(name).split(".")[0] for name in subject.spare_tensors & subject.shapes.keys()
     }
     caveats = [f"The file holds the text model alone, without {', '.join(sorted(others))}."]
     arch = MODEL_ARCH_NAMES[architecture.arch]
@@ -67,10 +65,10 @@ def _common_keys(settings: Settings) -> Metadata:
 
 def _tensors(subject: Subject, architecture: Architecture, settings: Settings) -> list[Tensor]:
     names = TensorNameMap(architecture.arch, settings.layers)
-    tensors = []
+    tensors, spare = [], subject.spare_tensors
     for source, shape in subject.shapes.items():
         short = short_name(source).replace(".dt_bias", ".dt_proj.bias")
-        if _OTHER_PARTS.match(short) or short.endswith(_BUFFERS):
+        if source in spare or short.endswith(_BUFFERS):
             continue
         spellings = (f"model.{short}", f"transformer.{short}", short)
         found = (names.get_name(spelling, (".weight", ".bias")) for spelling in spellings)

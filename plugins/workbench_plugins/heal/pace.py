@@ -7,6 +7,7 @@ knows well, the same training would make it worse.
 import numpy as np
 import torch
 
+from workbench import from_leader
 from workbench_plugins.heal.patient import Patient
 
 _PASSAGES, _PASSAGE_TOKENS = 24, 128
@@ -24,7 +25,7 @@ def pace_for(patient: Patient) -> float:
         states = decoder.batch_states([[patient.subject.start_id, *tokens[:-1].tolist()]])
         chances.append(decoder.logits(states).softmax(1)[np.arange(len(tokens)), tokens])
     network, ngrams = torch.cat(chances).cpu().numpy(), text.chances[np.concatenate(passages)]
-    weight = 0.5
+    network, weight = from_leader(lambda: network), 0.5  # Devices round differently.
     for _ in range(_EM_ROUNDS):
         weight = float(np.mean(weight * ngrams / (weight * ngrams + (1 - weight) * network)))
     return float(np.clip((weight / _WEIGHT_FOR_FULL_PACE) ** 2, _LEAST_PACE, 1))

@@ -2,10 +2,10 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 import workbench
-from workbench import Context, Corpus, Step, WorkbenchError, did_you_mean, hookimpl
+from workbench import ONE_OR_MANY, Context, Corpus, Step, WorkbenchError, did_you_mean, hookimpl
 
 _LANGUAGES = {"chinese": "Han", "japanese": "Han, Hiragana and Katakana", "korean": "Hangul"}
 
@@ -19,9 +19,6 @@ def _script(name: str) -> str:
         hint = did_you_mean(name, names.values()) or " Examples: Latin, Cyrillic, Arabic, Han."
         raise ValueError(f"'{name}' is not a Unicode script.{hint}")
     return names[key]
-
-
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Prune(Step):
@@ -40,10 +37,10 @@ class Prune(Step):
     min_count: int = Field(
         default=1, gt=0, description="A token seen fewer times counts as unseen."
     )
-    scripts: Annotated[list[Annotated[str, AfterValidator(_script)]], _ONE_OR_MANY] = Field(
+    scripts: Annotated[list[Annotated[str, AfterValidator(_script)]], ONE_OR_MANY] = Field(
         default=[], description="Unicode scripts whose tokens are kept, such as Latin."
     )
-    keep: Annotated[list[str], _ONE_OR_MANY] = Field(
+    keep: Annotated[list[str], ONE_OR_MANY] = Field(
         default=[], description="Words or tokens that must tokenize as before."
     )
     rule: Literal["closure", "merge-inputs"] = Field(

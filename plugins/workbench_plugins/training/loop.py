@@ -1,11 +1,9 @@
 """The one training loop. It shows its loss, and goes on where an interrupted run stopped."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -16,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench import Context, WorkbenchError, device_and_dtype, from_leader
+from workbench import Context, WorkbenchError, from_leader, replacing
 
 T = TypeVar("T")
 Random = np.random.Generator
@@ -107,31 +105,18 @@ class Trainer:
 
     def _load(self, name: str) -> Any:
         """None if it is missing or damaged."""
-        if (data := from_leader(lambda: _whole(self.context.scratch / name))) is None:
-            return None
-        device, _ = device_and_dtype("F32")  # It may have been saved from another.
-
-        def moved(storage: Any, place: str) -> Any:
-            return storage if place == "cpu" else storage.to(device=device)
-
-        return torch.load(BytesIO(data), moved, weights_only=True)
+        return from_leader(lambda: _read(self.context.scratch / name))
 
     def _save(self, name: str, value: object) -> None:
         """A checkpoint that cannot be written only costs time after an interruption."""
-        partial = self.context.scratch / f"{name}.{os.getpid()}"
-        with suppress(OSError, RuntimeError):
-            try:
-                partial.parent.mkdir(parents=True, exist_ok=True)
-                torch.save(value, partial)
-                partial.replace(self.context.scratch / name)
-            finally:
-                partial.unlink(missing_ok=True)
+        with suppress(OSError, RuntimeError), replacing(self.context.scratch / name) as partial:
+            torch.save(value, partial)
 
 
-def _whole(path: Path) -> bytes | None:
-    """The archive has checksums, which torch ignores."""
+def _read(path: Path) -> Any:
+    """It may come from another device. The archive has checksums, which torch ignores."""
     with suppress(OSError, BadZipFile, RuntimeError), ZipFile(path) as archive:
-        return None if archive.testzip() else path.read_bytes()
+        return None if archive.testzip() else torch.load(path, "cpu", weights_only=True)
     return None
 
 

@@ -87,9 +87,9 @@ class Outputs:
     @cached_property
     def lift(self) -> Tensor:
         """The direction that adds 1 to a row's logit in every state. It stands in for a bias."""
-        moments = (self.covariance + self.mean.outer(self.mean)).double().cpu()
+        moments = (self.covariance + self.mean.outer(self.mean)).cpu().double()
         ridge = 1e-3 * moments.diagonal().median() * torch.eye(len(moments))
-        return torch.linalg.solve(moments + ridge, self.mean.double().cpu()).to(self.states)  # type: ignore[no-any-return]
+        return torch.linalg.solve(moments + ridge, self.mean.cpu().double()).to(self.states)  # type: ignore[no-any-return]
 
     def joined(self, other: "Outputs") -> "Outputs":
         columns = ((one.states, one.places, one.old_mass) for one in (self, other))

@@ -52,7 +52,8 @@ def cached_outputs(training: Inputs, name: str, inputs: Tensor, tokens: int) -> 
     states = trainer.once(name, read)
     if len(states[0]) < 2:
         raise WorkbenchError("The corpus has too little running text to train on.")
-    return Outputs(decoder, text, *states)
+    final, places, old_mass = states
+    return Outputs(decoder, text, final.to(decoder.device), places, old_mass.to(decoder.device))
 
 
 def serving_both(inputs: Tensor, outputs: Tensor, fitted: Outputs) -> Tensor:
