@@ -38,3 +38,21 @@ def test_bfloat16_scores_are_close_to_float32(run, tokenizers, tmp_path, monkeyp
 def test_an_unknown_device_is_named(workbench, llama):
     done = workbench("eval", llama, "--device", "abacus", "--documents", 1, code=1)
     assert "Cannot compute on the device 'abacus'" in done.stderr
+
+
+@pytest.mark.parametrize("family", ["llama", "phi", "gemma2"])
+def test_two_threads_score_each_stage_as_stock_transformers_does(run, tokenizers, tmp_path, family):
+    source, file = (
+        tiny.model(tmp_path / "source", tokenizers["bytes"], family),
+        tiny.SAMPLE / "english.txt",
+    )
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        result, report = run(source, ("prune", {"size": 500}), evaluate={"domains": {"en": file}})
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    for stage, folder in zip(report.stages, (source, result), strict=True):
+        expected, _ = truth.score(folder, file.read_text().strip().split("\n\n"))
+        assert stage.domains["en"]["bits_per_byte"] == pytest.approx(expected, rel=1e-5)

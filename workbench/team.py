@@ -70,12 +70,12 @@ def from_leader(work: Callable[[], R]) -> R:
     return shared
 
 
-def divided(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """The result for each item. Processes take the items in turn."""
+def divided(work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+    """`work` gives a result for each of its items. Processes take the items in turn."""
     if (count := size()) == 1:
-        return list(map(work, items))
+        return work(items)
     with _by_itself():
-        own = list(map(work, items[rank() :: count]))
+        own = work(items[rank() :: count])
     with _exchange() as utils:
         shares = utils.gather_object([own])
     return [shares[place % count][place // count] for place in range(len(items))]

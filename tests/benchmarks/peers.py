@@ -7,6 +7,7 @@ import argparse
 import os
 import re
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -29,12 +30,18 @@ def afresh(folder, commands):
     return [timed(command, cwd=folder, env=environment) for command in commands]
 
 
+def warm(folder):
+    """Both sides find the checkpoint in the page cache."""
+    subprocess.run(["cat", *folder.iterdir()], stdout=subprocess.DEVNULL, check=True)
+
+
 def side_by_side(jobs, name, repeats):
     peer, ours, theirs = getattr(jobs, name.replace("-", "_"))()
     sides = {"ours": [ours], "peer": theirs}
     runs = {side: [] for side in sides}
     for _ in range(repeats):
         for side, commands in sides.items():
+            warm(jobs.qwen())
             runs[side].append(afresh(jobs.work / f"last-{side}", commands))
     seconds = [median(sum(c.seconds for c in run) for run in own) for own in runs.values()]
     peaks = [max(c.peak_bytes for run in own for c in run) / 1e9 for own in runs.values()]
@@ -59,6 +66,7 @@ def start_up(jobs, repeats):
 
 
 def floors(jobs):
+    warm(jobs.qwen())
     (copy,) = afresh(jobs.work / "last-ours", [["cp", "-r", jobs.qwen(), "out"]])
     print(f"cp of the checkpoint: {copy.seconds:.1f} s")
     for dtype in (torch.float32, torch.bfloat16):

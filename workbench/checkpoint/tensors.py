@@ -1,13 +1,12 @@
-"""Safetensors files, read by offset and written as a stream, so that no body is held in memory."""
+"""Safetensors files, read by offset, so that no body is held in memory."""
 
 import json
 import math
 import re
 import struct
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -16,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from workbench.checkpoint.pickled import as_safetensors
 from workbench.errors import WorkbenchError
-from workbench.files import Json, read_json, write_json
+from workbench.files import read_json
 from workbench.source import Source
 
 Table = NDArray[Any]
@@ -24,7 +23,6 @@ SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 _PICKLED_FILE = "pytorch_model.bin"
 FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
-_COPY_BYTES = 1 << 20  # Small enough to stay in the processor's cache between read and write.
 
 
 @dataclass(frozen=True)
@@ -46,15 +44,6 @@ class StoredTensor:
                 f"{self.file} holds a tensor of the unsupported type {self.dtype}."
             )
         return np.asarray(np.memmap(self.file, FLOATS[self.dtype], "r", self.start, self.shape))
-
-    def copy_to(self, out: BinaryIO) -> None:
-        buffer = memoryview(bytearray(min(self.nbytes, _COPY_BYTES)))
-        with self.file.open("rb") as file:
-            file.seek(self.start)
-            for left in range(self.nbytes, 0, -_COPY_BYTES):
-                if file.readinto(part := buffer[:left]) < len(part):
-                    raise WorkbenchError(f"{self.file} was cut short during the run.")
-                out.write(part)
 
 
 def short_name(name: str) -> str:
@@ -106,50 +95,3 @@ def _read_header(path: Path) -> dict[str, StoredTensor]:
         shape = tuple(entry["shape"])
         tensors[name] = StoredTensor(path, entry["dtype"], shape, 8 + length + start, end - start)
     return tensors
-
-
-def write_tensors(
-    folder: Path, stored: Mapping[str, StoredTensor], tables: Mapping[str, Table]
-) -> None:
-    """Write `stored` in its own shards and order, with `tables` in place of their namesakes."""
-    shards: dict[Path, list[str]] = {}
-    for name, tensor in stored.items():
-        shards.setdefault(tensor.file, []).append(name)
-    weight_map: dict[str, str] = {}
-    total = 0
-    for number, names in enumerate(shards.values(), 1):
-        file = f"model-{number:05}-of-{len(shards):05}.safetensors"
-        file = file if len(shards) > 1 else SINGLE_FILE
-        total += _write_shard(folder / file, {name: stored[name] for name in names}, tables)
-        weight_map |= dict.fromkeys(names, file)
-    if len(shards) > 1:
-        write_json(
-            folder / INDEX_FILE, {"metadata": {"total_size": total}, "weight_map": weight_map}
-        )
-
-
-def _write_shard(
-    path: Path, stored: Mapping[str, StoredTensor], tables: Mapping[str, Table]
-) -> int:
-    # Widest elements first keeps each tensor aligned, whatever the number of rows before it.
-    names = sorted(stored, key=lambda name: -stored[name].nbytes // max(stored[name].size, 1))
-    header: Json = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name in names:
-        content: Table | StoredTensor = tables.get(name, stored[name])
-        offsets = [end, end := end + content.nbytes]
-        header[name] = {
-            "dtype": stored[name].dtype,
-            "shape": content.shape,
-            "data_offsets": offsets,
-        }
-    encoded = json.dumps(header, separators=(",", ":")).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    with path.open("wb") as out:
-        out.write(struct.pack("<Q", len(encoded)) + encoded)
-        for name in names:
-            if name in tables:
-                out.write(np.ascontiguousarray(tables[name]).view(np.uint8).data)
-            else:
-                stored[name].copy_to(out)
-    return end

@@ -1,5 +1,7 @@
 """The `workbench` command. Each subcommand imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -40,6 +42,8 @@ for _name, _command in _COMMANDS.items():
 def main() -> None:
     # torch maps each large tensor afresh, which is slow in small pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(100_000)  # By default, collecting takes a third of the time of imports.
+    atexit.register(gc.freeze)  # Nor need anything be collected at the end.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments = [argument for argument in sys.argv[1:] if argument != "--no-plugins"]

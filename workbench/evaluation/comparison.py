@@ -16,7 +16,7 @@ from workbench.vocab.statistics import text_statistics
 
 # Rounds start small, so that first figures come at once, and grow to fill batches.
 _FIRST_ROUND = 1 << 9
-_LARGEST_ROUND = {"cpu": 1 << 12}
+_LARGEST_ROUND = {"cpu": 1 << 15}
 _LARGEST_ACCELERATOR_ROUND = 1 << 18
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -11,14 +12,14 @@ from workbench import team
 from workbench.cache.predictions import Predictions
 from workbench.errors import WorkbenchError
 from workbench.forward.decoder import Decoder
+from workbench.forward.streams import in_streams
 
 # On a processor a larger batch gains nothing, so padding would only cost.
-_BATCH_TOKENS = {"cpu": 1024}
+_BATCH_TOKENS = {"cpu": 512}
 _ACCELERATOR_BATCH_TOKENS = 8192
 _LEAST_LENGTH_IN_BATCH = 0.85
 
 
-@torch.inference_mode()
 def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
     subject = decoder.subject
     encoded = subject.vocabulary.encode(windows)
@@ -30,9 +31,8 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
     results = [Predictions(np.zeros(0), np.zeros(0, np.int64))] * len(windows)
     budget = _BATCH_TOKENS.get(decoder.device.type, _ACCELERATOR_BATCH_TOKENS)
     batches = list(_batches(encoded, budget))
-    shares = team.divided(
-        lambda own: list(_score_batch(decoder, [encoded[i] for i in own])), batches
-    )
+    sequences = [[encoded[place] for place in batch] for batch in batches]
+    shares = team.divided(partial(in_streams, decoder, _score_batch), sequences)
     for batch, scored in zip(batches, shares, strict=True):
         for place, result in zip(batch, scored, strict=True):
             results[place] = result
@@ -58,7 +58,8 @@ def _batches(encoded: list[list[int]], budget: int) -> Iterator[list[int]]:
         yield batch
 
 
-def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> Iterator[Predictions]:
+@torch.inference_mode()
+def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> list[Predictions]:
     start, lengths = decoder.subject.start_id, list(map(len, sequences))
     states = decoder.batch_states([[start, *ids[:-1]] for ids in sequences])
     targets = torch.tensor(list(chain.from_iterable(sequences)), device=decoder.device)
@@ -72,5 +73,5 @@ def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> Iterator[Predi
         best[better], guesses[better] = top[better], logits[better].argmax(1) + block.start
         total = total.logaddexp(logits.sub_(top[:, None]).exp_().sum(1).log() + top)
     bits = (total - wanted).cpu().double().div(math.log(2)).split(lengths)
-    for own_bits, own in zip(bits, guesses.cpu().split(lengths), strict=True):
-        yield Predictions(own_bits.numpy(), own.numpy())
+    pairs = zip(bits, guesses.cpu().split(lengths), strict=True)
+    return [Predictions(own_bits.numpy(), own.numpy()) for own_bits, own in pairs]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice, zip_longest
 
 import numpy as np
 import torch
@@ -24,8 +23,11 @@ def generation_speeds(
 ) -> dict[int, Json]:
     """Stages take turns on each passage, so that a busy moment of the machine hits all alike."""
     limit = min(s.context_length or PASSAGE_BYTES for s in subjects.values())
-    cuts = zip_longest(*(cut(document, min(limit, PASSAGE_BYTES)) for document in documents))
-    passages = list(islice((passage for turn in cuts for passage in turn if passage), PASSAGES))
+    cuts = [part for document in documents for part in cut(document, min(limit, PASSAGE_BYTES))]
+    # From all over the text, since documents open with titles and names.
+    passages = [
+        cuts[own[len(own) // 2]] for own in np.array_split(range(len(cuts)), PASSAGES) if len(own)
+    ]
     timed: dict[int, list[tuple[float, int]]] = {stage: [] for stage in subjects}
     for subject in subjects.values():
         _decoding_seconds(subject, passages[0][:4])  # The first pass allocates.

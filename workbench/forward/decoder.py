@@ -1,8 +1,9 @@
 """Forward passes that read, patch or stop at a layer, on any decoder that transformers loads."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, chain
@@ -24,7 +25,7 @@ FINAL = -1
 _PACK_TOKENS = {"cpu": 256}
 _ACCELERATOR_PACK_TOKENS = 2048
 _SHAPE_STEP = 32
-_BLOCK_VALUES = {"cpu": 1 << 21}
+_BLOCK_VALUES = {"cpu": 1 << 19}
 _ACCELERATOR_BLOCK_VALUES = 1 << 28
 
 Tokens = Sequence[int]
@@ -46,8 +47,18 @@ class _Reached(Exception):
 class Decoder:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self._model: Any = subject.torch_model()
+        self._present: Callable[[], Any] = subject.torch_model
+        """Stages share one model, which this makes the subject's."""
+        self._model = self._present()
         self.device: torch.device = self._model.device
+
+    @cached_property
+    def twin(self) -> "Decoder":
+        """One for another thread. It shares the weights, but no hook and no module's state."""
+        twin, model = Decoder(self.subject), self._present()
+        own = deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+        twin._model, twin._present = own, lambda: own
+        return twin
 
     @property
     def depth(self) -> int:
@@ -55,12 +66,12 @@ class Decoder:
 
     @property
     def head(self) -> torch.nn.Linear:
-        head: torch.nn.Linear = self.subject.torch_model().get_output_embeddings()
+        head: torch.nn.Linear = self._present().get_output_embeddings()
         return head
 
     @property
     def embedding(self) -> Tensor:
-        return torch.as_tensor(self.subject.torch_model().get_input_embeddings().weight)
+        return torch.as_tensor(self._present().get_input_embeddings().weight)
 
     def states(
         self,
@@ -102,7 +113,7 @@ class Decoder:
 
     def generate(self, prompts: Sequence[Tokens], streamer: Any = None, **settings: Any) -> Any:
         """Each prompt's new tokens, from `generate` under this stage's own generation config."""
-        model: Any = self.subject.torch_model()
+        model = self._present()
         configs, pad = self.subject.configs, self.subject.start_id
         stops = {"eos_token_id": sorted(self.subject.stop_ids) or None, "pad_token_id": pad}
         model.generation_config = GenerationConfig.from_dict(configs.get(GENERATION, {}) | stops)
@@ -241,7 +252,7 @@ class Decoder:
                     raise _Reached
             return (states.view_as(given[0]), *given[1:])
 
-        model = self.subject.torch_model()
+        model = self._present()
         with ExitStack() as hooks, suppress(_Reached):
             for layer in {*layers, *([patch.layer] if patch else [])}:
                 module = self.head if layer == FINAL else self._layers[layer]

@@ -26,6 +26,7 @@ CONSOLE = ".console"
 """What a run that the app started writes to stderr."""
 _OWN = (MODEL, RECIPE, REPORT, SUMMARY, PAGE, LOG, EVENTS)
 _STAGING = ".files.partial"
+BODY = f".{MODEL}.body.partial"
 REPLACEMENT = ".replacement"
 
 

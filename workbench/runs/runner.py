@@ -32,6 +32,7 @@ from workbench.runs.recorder import Recorder
 from workbench.runs.stage import restore_stage, run_stage
 from workbench.runs.versions import differences, versions_for
 from workbench.saving.save import save_model
+from workbench.saving.shards import ShardWriter
 from workbench.step import Context
 from workbench.subject import Subject
 
@@ -42,11 +43,11 @@ def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event]
         check_needs(plan, folder)  # By now, what an unfinished run left behind is gone.
         recorder = Recorder(claim.work, listener)
         try:
-            subjects = _run_stages(plan, claim, recorder)
-            check_limits(plan, recorder.report)
-            end = Finished(
-                outcome="done", saved=str(folder / _save(plan, subjects, claim, recorder))
-            )
+            with ShardWriter(plan.base, claim.work / files.BODY) as shards:
+                subjects = _run_stages(plan, claim, recorder)
+                check_limits(plan, recorder.report)
+                name = _save(plan, subjects, claim, recorder, shards)
+            end = Finished(outcome="done", saved=str(folder / name))
         except KeyboardInterrupt:
             end = Finished(outcome="cancelled")
         except Exception as error:
@@ -124,7 +125,9 @@ def _context(plan: Plan, number: int, claim: files.Claim, emit: Callable[[Event]
     return Context(stage.seed, stage.depth, emit_here, output, scratch, stage.held_out)
 
 
-def _save(plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Recorder) -> str:
+def _save(
+    plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Recorder, shards: ShardWriter
+) -> str:
     """Each variant is saved under its first seed. Gives the name of the first one's folder."""
     names = []
     for variant, (number, *_) in plan.ends.items():
@@ -133,7 +136,7 @@ def _save(plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Rec
         if variant:
             recorder.emit(FileSaved(name=names[-1], stage=number))
         card = model_card(plan.recipe, recorder.report.chain(number))
-        save_model(subjects[number], claim.work / names[-1], card)
+        save_model(subjects[number], claim.work / names[-1], card, shards)
     for file in claim.staged_files():
         name = claim.free_name(file.name)  # Someone may have taken it during the run.
         recorder.emit(FileSaved(name=name))

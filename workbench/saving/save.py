@@ -10,11 +10,11 @@ import orjson
 
 from workbench import stock
 from workbench.checkpoint.configs import MODEL, set_rows
-from workbench.checkpoint.tensors import write_tensors
 from workbench.errors import WorkbenchError
 from workbench.files import Json, write_json, write_text
 from workbench.saving import verify
 from workbench.saving.probes import probes_for
+from workbench.saving.shards import ShardWriter
 from workbench.subject import Subject
 from workbench.vocab.save import name_exact_class, save_vocabulary
 
@@ -26,7 +26,7 @@ _LICENCES, _PROCESSORS = (
 TOKEN_MAP = "token_map.json"
 
 
-def save_model(subject: Subject, destination: Path, card: str) -> None:
+def save_model(subject: Subject, destination: Path, card: str, shards: ShardWriter) -> None:
     partial = destination.with_name(f".{destination.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
@@ -35,11 +35,7 @@ def save_model(subject: Subject, destination: Path, card: str) -> None:
         probes = probes_for(subject.vocabulary)
         with ThreadPoolExecutor(1) as pool:
             loading = pool.submit(_load_as_written, subject, partial, probes)
-            stored = subject.checkpoint.tensors
-            # A new head takes its file and type from the embedding.
-            own, embedding = subject.saved_name, stored[subject.embedding_name]
-            like = {own(name): stored.get(name, embedding) for name in subject.shapes}
-            write_tensors(partial, like, {own(n): t for n, t in subject.edited_tables.items()})
+            shards.write(subject, partial)
         loaded = loading.result()
         faults = [
             *verify.tokenizer_faults(subject, probes, loaded),

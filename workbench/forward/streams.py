@@ -1,0 +1,40 @@
+"""Two batches at a time on a processor, each on half of its threads.
+
+Threads that share one operation wait for each other, and all wait while Python runs.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import TypeVar
+
+import torch
+
+from workbench.forward.decoder import Decoder
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def in_streams(decoder: Decoder, work: Callable[[Decoder, T], R], items: Sequence[T]) -> list[R]:
+    threads, model = torch.get_num_threads(), decoder.subject.torch_model()
+    offloaded = any(parameter.is_meta for parameter in model.parameters())
+    if decoder.device.type != "cpu" or offloaded or min(threads, len(items)) < 2:
+        return [work(decoder, item) for item in items]
+    idle = SimpleQueue[Decoder]()
+    for own in (decoder, decoder.twin):
+        idle.put(own)
+
+    def run(item: T) -> R:
+        own = idle.get()
+        try:
+            return work(own, item)
+        finally:
+            idle.put(own)
+
+    pool = ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=(threads // 2,))
+    try:
+        return list(pool.map(run, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
