@@ -70,7 +70,7 @@ def test_only_force_replaces_a_run_and_it_spares_other_files(workbench, recipe, 
     assert "--force" in workbench(*command, code=2).stderr
     assert "source model" in workbench(*command, "--force", "--model", "out/model", code=2).stderr
     workbench(*command, "--force", "--model", tiny.CORPUS, code=1)
-    failed = workbench(*command, "--force", "--set", "steps.0.with.size=5", code=1)
+    failed = workbench(*command, "--force", "--set", "steps.0.with.size=259", code=1)
     assert "must stay" in (tmp_path / failed.stderr.split()[-1].rstrip(".")).read_text()
     assert truth.contents(tmp_path / "out/model") == first
     assert truth.read_json(tmp_path / "out/report.json")["outcome"] == "done"

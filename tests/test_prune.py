@@ -5,6 +5,7 @@ import pytest
 
 import tiny
 import truth
+from workbench import WorkbenchError
 
 KINDS = ["bytes", "llama3", "spm"]
 ENGLISH = tiny.CORPUS / "english.txt"
@@ -83,7 +84,9 @@ def test_scripts_need_no_corpus(run, tokenizers, tmp_path, kind):
 
 
 def test_too_small_a_size_says_how_small_it_can_be(run, llama):
-    result, report = run(llama, ("prune", {"size": 100}), outcome="failed")
+    with pytest.raises(WorkbenchError, match="at least 259 tokens"):
+        run(llama, ("prune", {"size": 100}))
+    result, report = run(llama, ("prune", {"size": 259}), outcome="failed")
     assert not result.exists()
     least = int(report.error.split("but ")[1].split()[0])
     assert run(llama, ("prune", {"size": least}))[1].stages[1].stats["vocab_size"] == least

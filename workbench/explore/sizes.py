@@ -28,8 +28,10 @@ def curve(give: Give, recipe: str) -> None:
     stock.start()
     with downloads.reported_to(tell):
         valid = RecipeDocument.parse(recipe).validate(Registry.installed())
-        plan = prepare(valid, evaluate=True, listener=tell)
-    if (subject := load_last([stage.key for stage in plan.stages[1:-1]], plan.base)) is None:
+        # The last step's size is still to be chosen, so it is not checked.
+        earlier = valid.model_copy(update={"steps": valid.steps[:-1]})
+        plan = prepare(earlier, evaluate=True, listener=tell)
+    if (subject := load_last([stage.key for stage in plan.stages[1:]], plan.base)) is None:
         raise WorkbenchError("The curve starts from the earlier steps' result. Run them first.")
     with TemporaryDirectory() as folder:
         context = Context(valid.seed, len(valid.steps), tell, Path(folder).joinpath, Path(folder))

@@ -19,11 +19,11 @@ def test_the_known_glitch_tokens_of_gpt2_go_and_plain_text_stays(tmp_path, monke
 
     before, after = map(AutoTokenizer.from_pretrained, (model, report.saved))
     assert 10 < len(before) - len(after) < 100
-    assert len(before.tokenize(" TheNitrome")) == 1
+    assert len(before.tokenize(" TheNitrome")) == 1 < len(after.tokenize(" TheNitrome"))
     assert after.tokenize("The cat sat on the mat.") == before.tokenize("The cat sat on the mat.")
-    dropped = {row["token"] for row in report.stages[1].tables["under-trained tokens"]}
+    dropped = {row["token"] for row in report.stages[1].tables["dropped tokens"]}
     assert " externalToEVA" in dropped
     rates = [
         s.domains["forum"]["metrics"]["undertrained"]["per 1,000 tokens"] for s in report.stages
     ]
-    assert rates[0] > 0
+    assert rates[0] > rates[1] == 0

@@ -1,6 +1,7 @@
 """A step that drops under-trained tokens, and a metric that shows how often text meets them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import ClassVar
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from pydantic import Field
 import workbench
 from workbench import Context, Metric, Step, hookimpl
 
-THRESHOLD = 0.5
+THRESHOLD = 0.8
 
 
 class DropUndertrained(Step):
@@ -32,14 +33,23 @@ class DropUndertrained(Step):
 
         context.progress("comparing rows")
         old, likeness = subject.vocabulary, likeness_to_unused(subject)
-        result = subject.keeping(i for i in range(len(old)) if likeness[i] < self.threshold)
+        parents = old.parents.tolist()
 
+        @cache
+        def spoilt(id_: int) -> bool:
+            # Most such tokens are steps on the way to a longer one, which must go with them.
+            # A byte can be under-trained too, but it has to stay.
+            left, right = parents[id_]
+            return left >= 0 and (likeness[id_] >= self.threshold or spoilt(left) or spoilt(right))
+
+        result = subject.keeping(id_ for id_ in range(len(old)) if not spoilt(id_))
         dropped = [i for i, piece in enumerate(old.pieces) if piece not in result.vocabulary.ids]
         dropped.sort(key=lambda id_: -likeness[id_])
         texts = (old.token_bytes[i].decode(errors="backslashreplace") for i in dropped)
         rows = [{"token": t, "likeness": likeness[i]} for i, t in zip(dropped, texts, strict=True)]
-        context.table("under-trained tokens", rows)
-        context.explain([old.pieces[i] for i in dropped], ["under-trained"] * len(dropped))
+        context.table("dropped tokens", rows)
+        reasons = ["under-trained, or built on such a token"] * len(dropped)
+        context.explain([old.pieces[i] for i in dropped], reasons)
         context.record(dropped_tokens=len(dropped))
         return result
 

@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
 
 import workbench
 from workbench import Context, Corpus, Step, TextFile, hookimpl
@@ -37,6 +44,7 @@ class AddWords(Step):
     words: Annotated[
         list[str] | TextFile | None,
         PlainValidator(_list_or_file, json_schema_input_type=list[str] | None),
+        PlainSerializer(lambda value: value.root if isinstance(value, TextFile) else value),
     ] = Field(
         default=None,
         description="The words, or a file with a word a line.",
