@@ -4,7 +4,10 @@ That belongs to the machine and not to a recipe, so it lives in the environment,
 processes that the app starts find it too.
 """
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -33,6 +36,17 @@ def chosen() -> Compute:
 def choose(device: str | None, dtype: Dtype | None, max_memory: str | None) -> None:
     given = zip(_VARIABLES, (device, dtype, max_memory), strict=True)
     os.environ.update({name: value for name, value in given if value})
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """By default, the garbage collector takes a third of the time that importing torch does."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def import_accelerate(purpose: str) -> Any:

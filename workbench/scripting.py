@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from workbench.compute import seldom_collecting
 from workbench.display.monitor import Monitor
 from workbench.errors import WorkbenchError
 from workbench.recipe.document import RecipeDocument
@@ -74,7 +75,7 @@ def _run(
 ) -> Report:
     recipe = document.validate(registry)
     place = Path(out).expanduser() if out else folder.new_folder(document.path)
-    with Monitor(quiet=quiet) as monitor:
+    with seldom_collecting(), Monitor(quiet=quiet) as monitor:
         plan = prepare(recipe, evaluate=evaluate, listener=monitor)
         report = runner.execute(plan, place, force=force, listener=monitor)
     if report.outcome == "cancelled":

@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 from workbench.cli import app, cache, check, measure, new_plugin, plugins, run, schema, watch
+from workbench.compute import seldom_collecting
 from workbench.display.text import visible
 from workbench.errors import UsageError, WorkbenchError, did_you_mean, without_secrets
 from workbench.registry import NO_PLUGINS
@@ -39,11 +40,11 @@ for _name, _command in _COMMANDS.items():
     cli.command(_name)(_command)
 
 
+@seldom_collecting()
 def main() -> None:
     # torch maps each large tensor afresh, which is slow in small pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    gc.set_threshold(100_000)  # By default, collecting takes a third of the time of imports.
-    atexit.register(gc.freeze)  # Nor need anything be collected at the end.
+    atexit.register(gc.freeze)  # Nothing need be collected at the end.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments = [argument for argument in sys.argv[1:] if argument != "--no-plugins"]

@@ -13,10 +13,9 @@ import regex
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from workbench import Context, Corpus, Vocabulary
-from workbench_plugins.training.sample import draw_texts
+from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_texts
 
 _FIRST_CHARACTER = 0x10000
-_MOST_CHARACTERS = 32_000_000
 _MOST_PIECES = 16
 _LEAST_COUNT, _LEAST_LETTER_COUNT = 2, 5
 _BATCH = 128
@@ -24,7 +23,7 @@ _NO_LETTER = regex.compile(r"[^\p{L}\p{M}\ufffd]")
 
 
 def extended(old: Vocabulary, corpus: Corpus, count: int, context: Context) -> Vocabulary:
-    texts = draw_texts(context.documents(corpus), context.seed, _MOST_CHARACTERS)
+    texts = draw_texts(context.documents(corpus), context.seed, CHARACTERS_FOR_MERGES)
     start = old if old.pipeline.byte_level else old.appended(_missing_letters(old, texts, count))
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

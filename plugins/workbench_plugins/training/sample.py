@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable
 
 MOST_CHARACTERS = 8_000_000
+CHARACTERS_FOR_MERGES = 32_000_000
 _PIECE_CHARACTERS = 8_000
 
 

@@ -11,6 +11,7 @@ import regex
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from workbench import WORD_MARKER, Context, Vocabulary, WorkbenchError
+from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_texts
 from workbench_plugins.transplant import Training
 
 _LONGEST_TOKEN = 32
@@ -25,13 +26,15 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
     if training.size <= len(start) + 1:
         raise WorkbenchError(f"size must be above {len(start) + 1}: the bytes and special tokens.")
 
+    # The trainer holds every distinct word. The sample is fixed, since `fvt-init` takes no seed.
+    texts = draw_texts(context.documents(training.train), 0, CHARACTERS_FOR_MERGES)
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = source.tokenizer.normalizer
     if pipeline.byte_level:
         tokenizer.pre_tokenizer, alphabet = source.tokenizer.pre_tokenizer, every_byte
     else:
         tokenizer.pre_tokenizer = _word_splitter(source)
-        alphabet = _alphabet(training, context, int(_ALPHABET_SHARE * (training.size - len(start))))
+        alphabet = _alphabet(texts, int(_ALPHABET_SHARE * (training.size - len(start))))
         start = replace(
             start, pipeline=replace(pipeline, bpe=pipeline.bpe | {"byte_fallback": True})
         )
@@ -44,7 +47,7 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
         show_progress=False,
     )
     context.progress("training the tokenizer")
-    tokenizer.train_from_iterator(context.documents(training.train), trainer)
+    tokenizer.train_from_iterator(texts, trainer)
 
     start = start.appended(alphabet)
     known, merges = set(start.pieces), []
@@ -73,10 +76,10 @@ def _word_splitter(source: Vocabulary) -> pre_tokenizers.PreTokenizer:
     )
 
 
-def _alphabet(training: Training, context: Context, most: int) -> list[str]:
+def _alphabet(texts: list[str], most: int) -> list[str]:
     """Rarer characters, and line ends as in SentencePiece, fall back on their bytes."""
     counts: Counter[str] = Counter()
-    for document in context.documents(training.train):
-        counts.update(document)
+    for text in texts:
+        counts.update(text)
     common = (c for c, n in counts.most_common(most) if n >= _LEAST_COUNT and not c.isspace())
     return sorted({WORD_MARKER, *common})
