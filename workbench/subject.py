@@ -69,7 +69,7 @@ class Subject:
         """The shape of every tensor, by its name in the checkpoint."""
         return {name: tensor.shape for name, tensor in self._sized.items()}
 
-    @property
+    @cached_property
     def _sized(self) -> dict[str, StoredTensor | Table]:
         tensors: dict[str, StoredTensor | Table] = {**self.checkpoint.tensors, **self.edited_tables}
         return {name: tensor for name, tensor in tensors.items() if name not in self._dropped}

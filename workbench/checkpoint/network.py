@@ -65,8 +65,8 @@ class Network:
         return self.model.get_submodule(self._names[short_name(tensor)].rpartition(".")[0])
 
     def _tensor(self, values: Table) -> torch.Tensor:
-        copy = torch.from_numpy(values.astype(np.float32, order="C"))
-        return copy.to(self.model.device, self.model.dtype)
+        raw = torch.from_numpy(np.array(values, order="C").view(np.uint8))  # numpy has no bfloat16.
+        return raw.view(getattr(torch, values.dtype.name)).to(self.model.device, self.model.dtype)
 
     def _find_slots(self, checkpoint: Checkpoint) -> list[tuple[str, Any, str]]:
         """Where each table but the head goes. transformers has no place for an MTP block's."""

@@ -15,8 +15,8 @@ from workbench.subject import Subject
 from workbench.vocab.statistics import text_statistics
 
 # Rounds start small, so that first figures come at once, and grow to fill batches.
-_FIRST_ROUND = 1 << 9
-_LARGEST_ROUND = {"cpu": 1 << 15}
+_FIRST_ROUND, _GROWTH = 1 << 9, 4
+_LARGEST_ROUND = {"cpu": 1 << 16}
 _LARGEST_ACCELERATOR_ROUND = 1 << 18
 
 
@@ -127,7 +127,7 @@ class Comparison:
             size += sum(map(len, document[1]))
             if size >= limit:
                 yield documents
-                documents, size, limit = [], 0, min(2 * limit, largest)
+                documents, size, limit = [], 0, min(_GROWTH * limit, largest)
         if documents:
             yield documents
 

@@ -15,9 +15,11 @@ from workbench.forward.decoder import Decoder
 from workbench.forward.streams import in_streams
 
 # On a processor a larger batch gains nothing, so padding would only cost.
-_BATCH_TOKENS = {"cpu": 512}
+_BATCH_TOKENS = {"cpu": 1024}
 _ACCELERATOR_BATCH_TOKENS = 8192
-_LEAST_LENGTH_IN_BATCH = 0.85
+_LEAST_BATCHES = 8
+"""For each process. With fewer, one stream would wait long for the other."""
+_LEAST_LENGTH_IN_BATCH = 0.95
 
 
 def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
@@ -30,6 +32,7 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
         )
     results = [Predictions(np.zeros(0), np.zeros(0, np.int64))] * len(windows)
     budget = _BATCH_TOKENS.get(decoder.device.type, _ACCELERATOR_BATCH_TOKENS)
+    budget = min(budget, sum(map(len, encoded)) // (_LEAST_BATCHES * team.size()))
     batches = list(_batches(encoded, budget))
     sequences = [[encoded[place] for place in batch] for batch in batches]
     shares = team.divided(partial(in_streams, decoder, _score_batch), sequences)
@@ -71,7 +74,8 @@ def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> list[Predictio
         top = logits.amax(1)
         better = top > best
         best[better], guesses[better] = top[better], logits[better].argmax(1) + block.start
-        total = total.logaddexp(logits.sub_(top[:, None]).exp_().sum(1).log() + top)
+        odds = logits.sub_(top[:, None]).mul_(1 / math.log(2)).exp2_()  # It is faster than exp.
+        total = total.logaddexp(odds.sum(1).log() + top)
     bits = (total - wanted).cpu().double().div(math.log(2)).split(lengths)
     pairs = zip(bits, guesses.cpu().split(lengths), strict=True)
     return [Predictions(own_bits.numpy(), own.numpy()) for own_bits, own in pairs]

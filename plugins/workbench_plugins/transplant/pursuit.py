@@ -11,7 +11,7 @@ from torch import Tensor
 
 from workbench import device_and_dtype
 
-_BATCH = 256
+_BATCH = 128
 _PICKS_A_PASS, _SHORTLIST = 8, 48
 _GROUP = 32
 _RIDGE = 1e-6
