@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import workbench
+from workbench.recipe.bundled import bundled_recipes
 from workbench.registry import Registry
 from workbench.tui.app import Workbench
 from workbench.tui.form import Form
-from workbench.tui.offers import bundled_recipes
 from workbench.tui.work import Work
 
 RECIPES = {path.stem: path for path in bundled_recipes()}
@@ -19,9 +19,7 @@ def test_a_bundled_recipe_runs_through_to_a_gguf(tmp_path):
     assert Path(workbench.__file__).is_relative_to(sys.prefix)
     assert Path(workbench.__file__).with_name("py.typed").exists()
     shorter = ["--set", "eval.documents=1", "--set", "steps.1.with.tokens=500"]
-    subprocess.run(
-        ["workbench", "run", RECIPES["en-pt-4bit"], *shorter, "--out", tmp_path], check=True
-    )
+    subprocess.run(["workbench", "run", "en-pt-4bit", *shorter, "--out", tmp_path], check=True)
     (file,) = tmp_path.glob("*.gguf")
     tokenize = ["llama-tokenize", "--model", file, "--prompt", "Bom dia", "--log-disable"]
     assert "dia" in subprocess.check_output(tokenize, text=True)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from workbench.checkpoint.device import device_and_dtype
     from workbench.checkpoint.rows import float_blocks, mean_row
     from workbench.checkpoint.tensors import Table, short_name
+    from workbench.display.tokens import token_text
     from workbench.evaluation.scoring import predict
     from workbench.forward.decoder import FINAL, Decoder, Patch
     from workbench.forward.shared import SharedDecoder
@@ -46,6 +47,7 @@ else:
         "Report": "report",
         "run_recipe": "scripting",
         "run_steps": "scripting",
+        "token_text": "display.tokens",
         "Ids": "vocab.merges",
         "Pipeline": "vocab.pipeline",
         "Subject": "subject",
@@ -112,4 +114,5 @@ __all__ = [
     "script_names",
     "short_name",
     "through_template",
+    "token_text",
 ]

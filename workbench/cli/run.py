@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 def run(
-    recipe: Annotated[Path, typer.Argument(help="A YAML recipe, or - for standard input.")],
+    recipe: Annotated[
+        Path, typer.Argument(help="A YAML file, a bundled recipe's name, or - for stdin.")
+    ],
     out: Annotated[
         Path | None, typer.Option(help="The run folder. Default: new, in ./runs/.")
     ] = None,
@@ -74,12 +76,13 @@ def run(
 
 def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
     from workbench.recipe.bounds import MOST_CHARACTERS
+    from workbench.recipe.bundled import own_or_bundled
     from workbench.recipe.document import RecipeDocument, from_yaml
 
     document = (
         RecipeDocument.parse(sys.stdin.read(MOST_CHARACTERS + 1))
         if str(path) == "-"
-        else RecipeDocument.read(path)
+        else RecipeDocument.read(own_or_bundled(path))
     )
     if model is not None:
         document.override("model", checked(Source, model, "--model").root, "--model")

@@ -15,7 +15,7 @@ NEGLIGIBLE_DELTA = 0.001
 VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
 LEGENDS = {
     "bits per byte": "Lower is better. After each score stand its delta against the base, "
-    "and half the width of that delta's 95% interval.",
+    "and half the width of that delta's 95% interval. With few documents, it is too narrow.",
     "mean delta over seeds": "With the standard deviation between the seeds.",
     "group ratios": "One group's mean delta over another's, its 95% interval, and on which side of "
     "the threshold that lies. It is undefined where the divisor's interval holds zero.",
@@ -96,6 +96,12 @@ def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
     yield _section(
         "group ratios", [(n, [ratio_cell(s.ratios.get(n)) for s in report.stages]) for n in ratios]
     )
+    yield from _metrics(domains, since)
+    known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
+    own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
+    yield _section(
+        "step figures", [(key.replace("_", " "), _cells(stats, key, any_value)) for key in own]
+    )
     for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
         yield _section(
             title,
@@ -106,12 +112,6 @@ def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
             by_domain=True,
         )
     yield _section("bytes a second", [(n, list(map(speed_cell, d))) for n, d in domains.items()])
-    yield from _metrics(domains, since)
-    known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
-    own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
-    yield _section(
-        "step figures", [(key.replace("_", " "), _cells(stats, key, any_value)) for key in own]
-    )
     if full:
         yield _section(
             "vocabulary", [(label, _cells(stats, k, f)) for k, (label, f) in _VOCABULARY.items()]

@@ -22,6 +22,11 @@ def token(text: str, style: str = "") -> Text:
     return shown
 
 
+def token_text(data: bytes) -> str:
+    """A token's bytes as the app shows them, such as `·cat`."""
+    return token(data.decode(errors="surrogateescape")).plain
+
+
 def token_run(tokens: list[str]) -> Text:
     return Text("|", "dim").join(token(text, "not dim") for text in tokens)
 

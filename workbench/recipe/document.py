@@ -16,7 +16,7 @@ from workbench.errors import UsageError, WorkbenchError
 from workbench.files import open_text, write_text
 from workbench.paths import absolute, no_such_path
 from workbench.recipe.bounds import MOST_CHARACTERS, BoundedComposer
-from workbench.recipe.problems import Place, recipe_problems
+from workbench.recipe.problems import Place, Problem, recipe_problems
 from workbench.recipe.schema import Recipe, StepEntry
 from workbench.registry import Registry
 
@@ -125,7 +125,11 @@ class RecipeDocument:
         except ValidationError as error:
             problems = recipe_problems(error, data, registry)
             ordered = sorted(problems, key=lambda problem: self._line(problem.place))
-            raise UsageError("\n".join(f"{self.locate(p.place)}: {p}" for p in ordered)) from None
+            raise UsageError("\n".join(map(self._told, ordered))) from None
+
+    def _told(self, problem: Problem) -> str:
+        where, dotted = self.locate(problem.place), ".".join(map(str, problem.place))
+        return f"{where}: {problem.message if where == f'--set {dotted}' else problem}"
 
     def locate(self, place: Place) -> str:
         """`file:line`, or the command-line option that set this place."""

@@ -1,16 +1,9 @@
-"""What can be opened without typing: the bundled recipes, and models in the hub's cache."""
+"""The models that can be opened without typing."""
 
 from functools import cache
 from pathlib import Path
 
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def bundled_recipes() -> list[Path]:
-    """A clone has them in `recipes/`, and a wheel in `workbench_recipes/`."""
-    root = Path(__file__).resolve().parents[2]
-    name = "recipes" if (root / "pyproject.toml").exists() else "workbench_recipes"
-    return sorted((root / name).glob("*.yaml"), key=lambda path: (path.stem != "demo", path))
 
 
 @cache

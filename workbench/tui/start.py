@@ -16,11 +16,12 @@ from textual.widgets.option_list import Option
 from workbench.display.text import plain, short_path
 from workbench.errors import WorkbenchError
 from workbench.files import read_text
+from workbench.recipe.bundled import bundled_recipes
 from workbench.registry import Registry
 from workbench.tui import memory
 from workbench.tui.dialogs import Choices, Dialog
 from workbench.tui.inputs import Completer, PathLine
-from workbench.tui.offers import STARTER_MODEL, bundled_recipes, cached_models
+from workbench.tui.offers import STARTER_MODEL, cached_models
 from workbench.tui.work import Work
 
 _HINT = "a hub name, a model's folder, a recipe or a run's folder"

@@ -27,7 +27,7 @@ class Tables(Pane):
     ]
 
     def compose(self) -> ComposeResult:
-        self._search = Line(placeholder="/ to search, as for rejected", select_on_focus=False)
+        self._search = Line(placeholder="/ to search in any column", select_on_focus=False)
         self._summary, self._head, self._rows = Static(), Static(classes="head"), Rows()
         self._turn, self._shown = 0, list[Json]()
         self._drawn: object = None

@@ -87,6 +87,10 @@ class Tokens(Pane):
         counted = f"{page['total']:,} {shown} tokens".replace("  ", " ")
         if self.view.stage and not self._filters["status"]:
             counted += ", with any that were dropped"
+        if self.view.stage and self._filters["status"] in ("dropped", "new"):
+            counted += " since the base"
+        if not page["total"] and self._filters["status"]:
+            counted += ". Press f for other tokens"
         self._summary.update(plain(f"{self.view.name}: ", "bold").append(counted, "not bold"))
 
     def _filter(self, **change: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from workbench.errors import UsageError, WorkbenchError
 from workbench.files import Json
+from workbench.recipe.bundled import bundled_recipes
 from workbench.recipe.document import RecipeDocument, from_yaml, to_yaml
 from workbench.registry import Registry
 from workbench.report import Report
@@ -16,7 +17,6 @@ from workbench.runs import folder as files
 from workbench.runs.follow import Follower, is_run
 from workbench.tui import child, memory
 from workbench.tui.draft import RECIPE_SUFFIXES, Draft
-from workbench.tui.offers import bundled_recipes
 
 
 @lru_cache(maxsize=1)

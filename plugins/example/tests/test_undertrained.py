@@ -22,7 +22,7 @@ def test_the_known_glitch_tokens_of_gpt2_go_and_plain_text_stays(tmp_path, monke
     assert len(before.tokenize(" TheNitrome")) == 1 < len(after.tokenize(" TheNitrome"))
     assert after.tokenize("The cat sat on the mat.") == before.tokenize("The cat sat on the mat.")
     dropped = {row["token"] for row in report.stages[1].tables["dropped tokens"]}
-    assert " externalToEVA" in dropped
+    assert "·externalToEVA" in dropped
     rates = [
         s.domains["forum"]["metrics"]["undertrained"]["per 1,000 tokens"] for s in report.stages
     ]

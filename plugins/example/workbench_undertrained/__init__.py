@@ -45,7 +45,7 @@ class DropUndertrained(Step):
         result = subject.keeping(id_ for id_ in range(len(old)) if not spoilt(id_))
         dropped = [i for i, piece in enumerate(old.pieces) if piece not in result.vocabulary.ids]
         dropped.sort(key=lambda id_: -likeness[id_])
-        texts = (old.token_bytes[i].decode(errors="backslashreplace") for i in dropped)
+        texts = (workbench.token_text(old.token_bytes[i]) for i in dropped)
         rows = [{"token": t, "likeness": likeness[i]} for i, t in zip(dropped, texts, strict=True)]
         context.table("dropped tokens", rows)
         reasons = ["under-trained, or built on such a token"] * len(dropped)

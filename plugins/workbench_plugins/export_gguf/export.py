@@ -50,4 +50,12 @@ def export(step: ExportGguf, subject: Subject, context: Context) -> None:
         bits_per_weight=8 * stored / weights,
         tensor_types=dict(Counter(entry.type.name.lower() for entry in entries).most_common()),
     )
+    widths = {
+        t.shape[-1] for t in layout.tensors if t.name != EMBEDDING and types[t.name].name == "Q5_0"
+    }
+    if widths:
+        context.note(
+            f"Rows of {min(widths)} do not divide into blocks of 256, so the file has "
+            f"{8 * stored / weights:.1f} bits a weight. type: iq4_nl is smaller."
+        )
     context.score(subject.with_weights(written_weights(path, entries, offsets)))

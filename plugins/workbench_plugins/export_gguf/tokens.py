@@ -33,7 +33,7 @@ def caveats(vocabulary: Vocabulary, splitting: Splitting) -> list[str]:
         "text that holds the character ▁ itself, where added tokens start with it": spaced,
         "text that is not in Unicode's NFC form": splitting.nfc,
         "text that starts with a space or follows a special token (Metaspace)": splitting.metaspace,
-        f"text with the bytes that the vocabulary lacks: {missing}": missing,
+        f"text with the bytes that the source's vocabulary lacks too: {missing}": missing,
         f"{taken}, which it takes for special by the spelling, and may stop at": taken,
     }
     return [
