@@ -4,11 +4,12 @@ Threads that share one operation wait for each other, and all wait while Python 
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from workbench.forward.decoder import Decoder
 
@@ -35,6 +36,14 @@ def in_streams(decoder: Decoder, work: Callable[[Decoder, T], R], items: Sequenc
     pool = ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=(threads // 2,))
     try:
         return list(pool.map(run, items))
+    except BaseException:  # A batch can take minutes, and Ctrl-C reaches only this thread.
+        with register_module_forward_pre_hook(_give_up):
+            pool.shutdown(cancel_futures=True)
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
         torch.set_num_threads(threads)
+
+
+def _give_up(*_: object) -> None:
+    raise CancelledError
