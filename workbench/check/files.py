@@ -6,6 +6,7 @@ from pathlib import Path
 from workbench.check.finding import Finding, examples
 from workbench.errors import WorkbenchError
 from workbench.files import Json, read_json, read_text
+from workbench.vocab.load import merge_pairs
 from workbench.vocab.pipeline import flatten
 from workbench.vocab.vocabulary import Vocabulary
 
@@ -29,7 +30,7 @@ def _in_spec(spec: Json, ids: dict[str, int]) -> Iterator[Finding]:
     for key in filter(spec.get, ("truncation", "padding")):
         fault = f"tokenizer.json applies {key} to every text, in any tool that reads it directly."
         yield Finding("error", key, fault, f'Set "{key}" to null in tokenizer.json.')
-    pairs = (m.split(" ") if isinstance(m, str) else m for m in spec["model"].get("merges", []))
+    pairs = merge_pairs(spec["model"].get("merges", []))
     if dangling := [(a, b) for a, b in pairs if not (a in ids and b in ids and a + b in ids)]:
         fault = f"Merges need tokens that the vocabulary lacks: {examples(dangling)}."
         yield Finding("error", "dangling-merges", fault, "Remove them, and check again.")

@@ -7,6 +7,7 @@ from unicodedata import normalize
 from workbench import stock
 from workbench.check.finding import Finding, examples
 from workbench.saving.probes import probes_for
+from workbench.saving.verify import lost_text
 from workbench.vocab.statistics import unreachable_tokens
 from workbench.vocab.vocabulary import Vocabulary
 
@@ -44,7 +45,7 @@ def through_auto_tokenizer(folder: Path, vocabulary: Vocabulary) -> Iterator[Fin
         yield Finding(
             "error", "lost-text", fault, "Give it the decoder that fits its pre-tokenizer."
         )
-    lost = [(p, b) for p, a, b in zip(probes, own, loaded["decoded"], strict=True) if p == a != b]
+    lost = lost_text(probes, own, loaded["decoded"])
     other = [p for p, a, b in zip(probes, ids, loaded["ids"], strict=True) if a != b]
     if lost:
         fault = f"AutoTokenizer gives {lost[0][0]!r} back as {lost[0][1]!r}."

@@ -174,9 +174,13 @@ class RecipeDocument:
         self.path = path
 
 
+def has_anchor(value: object) -> bool:
+    return bool(getattr(getattr(value, "anchor", None), "value", None))
+
+
 def _uses(node: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     """Each holder and key of a value that has an anchor, in the order of the text."""
-    if getattr(getattr(value, "anchor", None), "value", None) and isinstance(node, dict | list):
+    if has_anchor(value) and isinstance(node, dict | list):
         keyed = enumerate(node) if isinstance(node, list) else node.items()
         for key, member in node.non_merged_items() if isinstance(node, CommentedMap) else keyed:
             yield from [(node, key)] if member is value else _uses(member, value)

@@ -78,7 +78,7 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
             versions=versions,
         )
     )
-    for text in differences(recipe):
+    for text in differences(recipe.versions, versions):
         emit(Note(stage=0, text=text))
     pinned = recipe.pinned().to_data() | {"versions": versions}
     write_text(claim.work / files.RECIPE, to_yaml(pinned))

@@ -12,9 +12,9 @@ def versions_for(recipe: Recipe) -> dict[str, str]:
     return {DISTRIBUTION: version(DISTRIBUTION)} | dict(filter(None, map(origin, used)))
 
 
-def differences(recipe: Recipe) -> list[str]:
+def differences(recorded: dict[str, str], present: dict[str, str]) -> list[str]:
     return [
         f"The recipe was saved with {name} {then}, and this is {now}. Results may differ."
-        for name, now in versions_for(recipe).items()
-        if (then := recipe.versions.get(name, now)) != now
+        for name, now in present.items()
+        if (then := recorded.get(name, now)) != now
     ]

@@ -20,15 +20,15 @@ def tokenizer_faults(subject: Subject, probes: list[str], loaded: Json) -> Itera
     """`loaded` is what `stock.load_saved` made of the folder and the probes."""
     yield from loading_faults(subject.vocabulary, probes, loaded)
     source = subject.checkpoint.vocabulary
-    before = source.decode(source.encode(probes))
-    lost = [
-        (probe, after)
-        for probe, kept, after in zip(probes, before, loaded["decoded"], strict=True)
-        if kept == probe != after
-    ]
-    if lost:
+    if lost := lost_text(probes, source.decode(source.encode(probes)), loaded["decoded"]):
         yield f"Text that the source keeps is lost: {lost[0][0]!r} comes back as {lost[0][1]!r}."
     yield from _stale_ids(subject, loaded)
+
+
+def lost_text(probes: list[str], before: list[str], after: list[str]) -> list[tuple[str, str]]:
+    """The probes that came back whole before and do not now, each with what it comes back as."""
+    triples = zip(probes, before, after, strict=True)
+    return [(probe, back) for probe, kept, back in triples if kept == probe != back]
 
 
 def loading_faults(vocabulary: Vocabulary, probes: list[str], loaded: Json) -> Iterator[str]:

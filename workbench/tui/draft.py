@@ -10,7 +10,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from workbench.errors import UsageError
 from workbench.files import Json
-from workbench.recipe.document import RecipeDocument
+from workbench.recipe.document import RecipeDocument, has_anchor
 from workbench.recipe.problems import explain
 from workbench.recipe.schema import Recipe, is_enabled
 from workbench.registry import Registry
@@ -235,8 +235,7 @@ def _assign(written: Json, options: Json) -> None:
 
 def _is_shared(mapping: Json) -> bool:
     """Whether it shares its content with another mapping, by an anchor or by `<<`."""
-    anchor = getattr(getattr(mapping, "anchor", None), "value", None)
-    return bool(anchor or getattr(mapping, "merge", None))
+    return has_anchor(mapping) or bool(getattr(mapping, "merge", None))
 
 
 def _is_step(entry: object) -> bool:

@@ -1,5 +1,6 @@
 """Reading a vocabulary from the files that models and tokenizers come in."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -117,8 +118,13 @@ def _from_spec(spec: Json, config: Json) -> Vocabulary:
     return Vocabulary(pieces, merges, added, pipeline)
 
 
+def merge_pairs(merges: list[Any]) -> Iterator[list[str]]:
+    """`tokenizer.json` writes a merge as a pair, or as one string with a space."""
+    return (merge.split(" ") if isinstance(merge, str) else merge for merge in merges)
+
+
 def _merge_ids(merges: list[Any], ids: dict[str, int]) -> Ids:
-    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in merges)
+    pairs = merge_pairs(merges)
     try:
         flat = [ids[piece] for left, right in pairs for piece in (left, right, left + right)]
     except KeyError as error:

@@ -42,10 +42,7 @@ def train_rows(
     text = TrainingText(after.vocabulary, texts, ids)
     training = Inputs(SharedDecoder(after), SharedDecoder(before), text, trainer)
 
-    inputs, outputs = (
-        training.decoder.embedding[ids].float(),
-        training.decoder.head.weight[ids].float(),
-    )
+    inputs, outputs = training.rows(ids)
     if step.init == "inner-lexicon":
         context.progress("fitting the maps from states to rows")
         usual = max(middle_layer(training.teacher), 0)
@@ -61,8 +58,7 @@ def train_rows(
         inputs, outputs = refine(training, inputs, firsts, tokens)
     else:
         inputs, outputs = _as_in_the_paper(step, training, inputs, outputs, tokens)
-    rows = {after.head_name: outputs} | {after.embedding_name: inputs}
-    return after.with_rows(ids, {name: own.cpu().numpy() for name, own in rows.items()})
+    return training.with_rows(ids, (inputs, outputs))
 
 
 def _as_in_the_paper(

@@ -17,10 +17,10 @@ def calibrate(step: Calibrate, subject: Subject, context: Context) -> Subject:
     patient = Patient(subject, step.corpus, context)
     mean, candidates = patient.decoder.head.weight.mean(0).float(), {}
     for pull in _PULLS_TO_THE_MEAN:
-        inputs, outputs = patient.rows(patient.new)
+        inputs, outputs = patient.training.rows(patient.new)
         outputs = outputs.lerp(mean, pull)
         inputs = outputs if subject.tied else inputs
         name = f"states at {pull}"
         outputs = cached_outputs(patient.training, name, inputs, STATES).calibrated(outputs)
-        candidates[name] = patient.with_rows(patient.new, (inputs, outputs))
+        candidates[name] = patient.training.with_rows(patient.new, (inputs, outputs))
     return patient.best(candidates)

@@ -31,7 +31,7 @@ def heal(step: Heal, subject: Subject, context: Context) -> Subject:
 
 def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows, Outputs]:
     """Input rows first learn to be read as their old pieces were, if that does them good."""
-    training, given = patient.training, patient.rows(patient.new)
+    training, given = patient.training, patient.training.rows(patient.new)
     states = cached_outputs(training, "first states", given[0], reading)
     if not len(patient.new):
         return given, states
@@ -41,7 +41,10 @@ def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows,
     matched = cached_outputs(training, "states", inputs, reading)
     outputs = matched.calibrated(outputs)
     choices = [(given, states), ((inputs, outputs), matched)]
-    return min(choices, key=lambda choice: patient.judge(patient.with_rows(patient.new, choice[0])))
+    return min(
+        choices,
+        key=lambda choice: patient.judge(patient.training.with_rows(patient.new, choice[0])),
+    )
 
 
 def _rehearsal(patient: Patient, tokens: int) -> TrainingText:

@@ -69,7 +69,7 @@ def train(
 
     @torch.no_grad()
     def trained() -> Subject:
-        return patient.with_rows(ids, rows())
+        return patient.training.with_rows(ids, rows())
 
     groups = [group for change in dict.fromkeys((inputs, outputs)) for group in change.groups]
     groups = [group | {"lr": pace * group["lr"]} for group in groups]
@@ -101,7 +101,7 @@ def _trained_tokens(patient: Patient) -> tuple[Ids, Tensor]:
 def _changes(
     patient: Patient, ids: Ids, trust: Tensor, start: Rows, states: Outputs
 ) -> tuple[Change, Change]:
-    new, (inputs, outputs) = np.searchsorted(ids, patient.new), patient.rows(ids)
+    new, (inputs, outputs) = np.searchsorted(ids, patient.new), patient.training.rows(ids)
     inputs[new], outputs[new] = start
     training, tied = patient.training, patient.subject.tied
     spelling = Spelling(training.pieces, training.teacher.embedding) if len(new) else None

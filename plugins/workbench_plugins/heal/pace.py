@@ -25,7 +25,8 @@ def pace_for(patient: Patient) -> float:
         states = decoder.batch_states([[patient.subject.start_id, *tokens[:-1].tolist()]])
         chances.append(decoder.logits(states).softmax(1)[np.arange(len(tokens)), tokens])
     network, ngrams = torch.cat(chances).cpu().numpy(), text.chances[np.concatenate(passages)]
-    network, weight = from_leader(lambda: network), 0.5  # Devices round differently.
+    network = from_leader(lambda: network)  # Devices round differently.
+    weight = 0.5
     for _ in range(_EM_ROUNDS):
         weight = float(np.mean(weight * ngrams / (weight * ngrams + (1 - weight) * network)))
     return float(np.clip((weight / _WEIGHT_FOR_FULL_PACE) ** 2, _LEAST_PACE, 1))

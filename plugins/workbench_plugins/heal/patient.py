@@ -41,13 +41,6 @@ class Patient:
         self.decoder, teacher = SharedDecoder(subject), SharedDecoder(subject.source)
         self.training = Inputs(self.decoder, teacher, self.text, self.trainer)
 
-    def rows(self, ids: Ids) -> Rows:
-        return self.decoder.embedding[ids].float(), self.decoder.head.weight[ids].float()
-
-    def with_rows(self, ids: Ids, rows: Rows) -> Subject:
-        tables = {self.subject.embedding_name: rows[0], self.subject.head_name: rows[1]}
-        return self.subject.with_rows(ids, {n: t.detach().cpu().numpy() for n, t in tables.items()})
-
     def judge(self, subject: Subject) -> float:
         """Bits per byte on the held-out text."""
         bits = sum(float(own.bits.sum()) for own in predict(Decoder(subject), self._held))

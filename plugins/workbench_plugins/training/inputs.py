@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
 
-from workbench import FINAL, Decoder, Ids
+from workbench import FINAL, Decoder, Ids, Subject
 from workbench_plugins.training.loop import Random, Trainer
 from workbench_plugins.training.outputs import Outputs
 from workbench_plugins.training.text import UNSCORED, TrainingText
@@ -50,6 +50,16 @@ class Inputs:
     trainer: Trainer
     tie: tuple[Outputs, Tensor] | None = None
     """In a tied model, the output rows that the input rows must also act as."""
+
+    def rows(self, ids: Ids) -> tuple[Tensor, Tensor]:
+        """The present input and output rows of these tokens."""
+        return self.decoder.embedding[ids].float(), self.decoder.head.weight[ids].float()
+
+    def with_rows(self, ids: Ids, rows: tuple[Tensor, Tensor]) -> Subject:
+        """The model with other input and output rows. In a tied model they are the same."""
+        subject = self.decoder.subject
+        tables = {subject.embedding_name: rows[0], subject.head_name: rows[1]}
+        return subject.with_rows(ids, {n: t.detach().cpu().numpy() for n, t in tables.items()})
 
     @torch.no_grad()
     def early_states(self) -> Tensor:
