@@ -54,6 +54,21 @@ def terminal(folder, environment, *arguments):
             app.wait(30)
 
 
+def test_the_app_ends_with_its_terminal_even_without_a_signal(recipe, tmp_path):
+    """Only a terminal's first process gets the hang-up, and that may be make."""
+    master, slave = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
+    app = psutil.Popen([sys.executable, "-m", "workbench", recipe], cwd=tmp_path, **streams)
+    os.close(slave)
+    try:
+        output_until(master, "Recipe")
+        os.close(master)
+        assert app.wait(30) == 129
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            app.kill()
+
+
 def output_until(master, text):
     seen, deadline = b"", time.monotonic() + 120
     while text.encode() not in re.sub(rb"\x1b\[[\d;]*m", b"", seen):

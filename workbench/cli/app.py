@@ -1,8 +1,11 @@
 """`workbench [RECIPE | MODEL]`."""
 
+import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -12,6 +15,8 @@ from workbench.registry import Registry
 
 if TYPE_CHECKING:
     from workbench.tui.work import Work
+
+_HUNG_UP = 129
 
 
 def open_app(
@@ -34,8 +39,16 @@ def show(registry: Registry, work: "Work | None", *, run: bool = False) -> NoRet
     from workbench.tui.app import Workbench
 
     app = Workbench(registry, work, run_at_once=run)
+    Thread(target=_end_with_the_terminal, daemon=True).start()
     app.run()
     raise typer.Exit(app.return_code or 0)
+
+
+def _end_with_the_terminal() -> None:
+    """Under `make` no hang-up arrives, and Textual would spin on the closed terminal for ever."""
+    while sys.__stdin__ and sys.__stdin__.isatty():
+        time.sleep(1)
+    os._exit(_HUNG_UP)  # The draft is saved as it changes, and a run has a process of its own.
 
 
 def _still_running(registry: Registry) -> "Work | None":
