@@ -20,7 +20,13 @@ from workbench_plugins.training.text import TrainingText
 
 WORDS = ["coração", "čaj", "żółć", "kot", "kotlet", "abababab", "العربية", "中文", "Straße"]
 UNTRAINED = {"gate": False, "init": "mean", "refine_tokens": 0}
-TRAINED = {"gate": False, "corpus": str(tiny.CORPUS), "count": 12, "refine_tokens": 1500}
+TRAINED = {
+    "min_documents": 1,
+    "gate": False,
+    "corpus": str(tiny.CORPUS),
+    "count": 12,
+    "refine_tokens": 1500,
+}
 
 
 def verdicts(report):
@@ -87,7 +93,7 @@ def test_mined_words_rank_by_tokens_saved_and_skip_the_evaluation_text(run, llam
     text = json.dumps({"text": "so" + " jxj" * 5 + " wqwqwqwq" * 3 + " the" * 40})
     (tmp_path / "eval.jsonl").write_text(scored)
     (tmp_path / "train.jsonl").write_text(f"{scored}\n{text}")
-    options = {"corpus": str(tmp_path / "train.jsonl"), **UNTRAINED}
+    options = {"corpus": str(tmp_path / "train.jsonl"), "min_documents": 1, **UNTRAINED}
     evaluate = {"domains": {"own": str(tmp_path / "eval.jsonl")}}
     result, report = run(llama, ("add-words", options), evaluate=evaluate)
     tokenizer = truth.tokenizer_file(llama)
@@ -220,7 +226,7 @@ def test_an_untied_model_can_be_pruned(run, llama):
 
 
 def test_new_token_figures_equal_plain_counting(run, llama, tmp_path):
-    document = tiny.texts(tiny.CORPUS)[0][:1500].strip()
+    document = " ".join(reversed(tiny.texts(tiny.CORPUS)[0][:1500].split()))
     (tmp_path / "eval.jsonl").write_text(json.dumps({"text": document}))
     evaluate = {"domains": {"own": str(tmp_path / "eval.jsonl")}, "speed": True}
     result, report = run(llama, ("add-words", TRAINED | {"count": 80}), evaluate=evaluate)

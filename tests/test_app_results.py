@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 import tiny
 import truth
 from driving import SIZES, enter_text, opened, press, screen, submit, until
+from workbench import run_steps
 from workbench.display.text import visible
 from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
@@ -143,3 +144,49 @@ async def test_a_run_opens_without_its_cache(app, size, monkeypatch, tmp_path):
         await until(pilot, f"{app.work.report.stages[2].stats['new_tokens']} new tokens")
         await press(pilot, "left_square_bracket")
         await until(pilot, "no longer in the cache")
+
+
+async def test_an_export_answers_with_the_weights_of_its_file(registry, llama, tmp_path, size):
+    report = run_steps(
+        llama, ("export-gguf", {"type": "q4_0"}), out=tmp_path / "run", evaluate=False
+    )
+    app = opened(tmp_path / "run", registry)
+    async with app.run_test(size=size) as pilot:
+        await press(pilot, "4")
+        await submit(pilot, tiny.CHAT[0]["content"])
+        await until(pilot, lambda: not app.query_one("TryIt")._busy)
+        unquantized, quantized = (str(box.content) for box in app.query(".answer"))
+    model = truth.stock_model(tmp_path / "run", gguf_file=report.files[0])
+    tokenizer = truth.stock_tokenizer(llama)
+    prompt = tokenizer.apply_chat_template(tiny.CHAT, add_generation_prompt=True)["input_ids"]
+    ids = model.generate(torch.tensor([prompt]), max_new_tokens=96)[0, len(prompt) :]
+    assert quantized == visible(tokenizer.decode(ids).removesuffix("<|end|>")) != unquantized
+
+
+@pytest.mark.parametrize("signs", [(-1, -1), (-1, 1), (0, 0)])
+async def test_every_screen_draws_at_any_size_with_any_sign(
+    place, registry, tmp_path, monkeypatch, size, signs
+):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(place / "cache"))
+    run = shutil.copytree(place / "runs/first", tmp_path / "run")
+    events = [json.loads(line) for line in (run / "events.jsonl").read_text().splitlines()]
+    for event in [event for event in events if "delta" in event.get("figures", ())]:
+        delta = signs[event["stage"] - 1] / 3
+        event["figures"] |= {"delta": delta, "interval": [delta * 0.9] * 2}
+    (run / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    app = opened(run, registry)
+    async with app.run_test(size=size) as pilot:
+        await until(pilot, {-1: "better", 1: "WORSE", 0: "same"}[signs[1]])
+        for keys in (
+            ["1"],
+            ["b", "left_square_bracket"],
+            ["2"],
+            ["3"],
+            ["5"],
+            ["1", "question_mark"],
+        ):
+            await press(pilot, *keys)
+            for small in ((size[0] // 3, size[1] // 3), (4, 2), size):
+                await pilot.resize_terminal(*small)
+                await pilot.pause()
+                assert screen(app)

@@ -60,7 +60,8 @@ def test_all_steps_in_a_random_order(run, tmp_path, family):
     assert not [f for f in check_model(Source(str(result))) if f.level == "error"]
     old, new = truth.tokenizer_file(source), truth.tokenizer_file(result)
     before, after = (truth.stock_model(folder).generation_config for folder in (source, result))
-    assert new.id_to_token(after.eos_token_id) == old.id_to_token(before.eos_token_id)
+    stop = after.eos_token_id[0] if isinstance(after.eos_token_id, list) else after.eos_token_id
+    assert new.id_to_token(stop) == old.id_to_token(before.eos_token_id)
     assert new.id_to_token(after.bos_token_id) == old.id_to_token(before.bos_token_id)
     dtypes = [{tensor.dtype for tensor in truth.tensors(f).values()} for f in (source, result)]
     assert dtypes[0] == dtypes[1]

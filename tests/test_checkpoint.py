@@ -56,7 +56,7 @@ def test_every_id_names_the_same_token_after_two_steps(run, source, tokenizers):
     assert config["extra"] == {"x_token_id": new("▁that")}
     assert config["bos_token_id"] == config["pad_token_id"] == new("<|text|>")
     saved = truth.read_json(result / "generation_config.json")
-    assert saved["eos_token_id"] == [new("<|end|>"), new("▁that")]
+    assert saved["eos_token_id"] == [new("<|end|>"), new("▁that"), new("</s>")]
     assert saved["suppress_tokens"] == [new("</s>"), new("<|start|>")]
     assert saved["bad_words_ids"] == [[new("▁the"), new("▁that")]]
     assert truth.stock_tokenizer(result).encode("a")[0] == new("<|text|>")
@@ -64,10 +64,10 @@ def test_every_id_names_the_same_token_after_two_steps(run, source, tokenizers):
 
 def test_ids_left_to_the_config_class_are_written_out(run, source, tokenizers):
     tiny.edit_json(source / "config.json", lambda config: config.pop("bos_token_id"))
-    named = truth.tokenizer_file(source).id_to_token(tf.LlamaConfig().bos_token_id)
     result, _ = run(source, ("fvt-init", {"tokenizer": tokenizers["spm"]}))
     config = tf.AutoConfig.from_pretrained(result)
-    assert truth.tokenizer_file(result).id_to_token(config.bos_token_id) == named
+    assert config.bos_token_id != tf.LlamaConfig().bos_token_id
+    assert truth.tokenizer_file(result).id_to_token(config.bos_token_id) == "<|text|>"
 
 
 def test_a_multimodal_model_keeps_its_other_parts(run, tokenizers, tmp_path):

@@ -3,7 +3,9 @@ import csv
 import gzip
 import json
 import lzma
+import math
 import random
+import shutil
 
 import pyarrow.parquet
 import pytest
@@ -158,3 +160,114 @@ def test_one_endless_line_is_streamed_and_no_word_is_cut(tmp_path, monkeypatch):
     blocks = list(Corpus(tmp_path).running_text())
     assert max(map(len, blocks)) < 1500
     assert {word for block in blocks for word in block.split()} >= set(words)
+
+
+SENTENCES = ["Żółw szedł „powoli”.", "Deszcz padał, a łąka mokła.", "Ćma śpi."]
+RECORDS = [{"id": number, "text": text} for number, text in enumerate(SENTENCES)]
+ROWS = "".join(f"{number}\t{text}\n" for number, text in enumerate(SENTENCES))
+
+
+def lines_of(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("wiki_00", lines_of(RECORDS)),
+        ("dump.txt", "\n" + lines_of(RECORDS)),
+        ("array.json", json.dumps(RECORDS, indent=2)),
+        ("array.jsonl", json.dumps(RECORDS)),
+        ("array.txt", json.dumps(RECORDS, indent=1)),
+        ("strings.json", json.dumps(SENTENCES)),
+        ("indented.json", "\n".join(json.dumps(record, indent=2) for record in RECORDS)),
+        ("nan.jsonl", lines_of([*(r | {"score": math.nan} for r in RECORDS), {"text": math.nan}])),
+        ("ids.tsv", "id\ttext\n" + ROWS),
+        ("ids.txt", "ID\tText\n" + ROWS),
+        ("short.txt", "text;label\n" + "".join(f"{text};a\n" for text in SENTENCES)),
+    ],
+)
+def test_records_under_any_name_and_in_any_layout(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    corpus = Corpus(tmp_path / name)
+    assert list(corpus.documents()) == list(corpus.running_text()) == SENTENCES
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_array_is_read_as_json_does_wherever_its_chunks_end(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("workbench.reading.json_records._CHUNK_CHARACTERS", 7 + 13 * seed)
+    texts = [text + '"],[{' for text in tiny.random_texts(seed)]
+    records = [{"text": text, "tags": [1, [2]]} for text in texts]
+    (tmp_path / "a.json").write_text(json.dumps(records, indent=seed or None))
+    assert list(Corpus(tmp_path / "a.json").documents()) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("wiki_00", '{"body": "a"}', "wiki_00:1: no 'text' field"),
+        ("a.json", '[\n{"text": "a"},\n{"text": a}]', r"a\.json:3: not valid JSON"),
+        ("a.json", '[\n{"text": "a"},', "ends before its array"),
+        ("a.tsv", "id\tsentence\n" + ROWS * 2, "The fields are: id, sentence"),
+    ],
+)
+def test_records_that_cannot_be_read_say_why(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(WorkbenchError, match=message):
+        list(Corpus(tmp_path / name).documents())
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A b"}]},
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Q"}]},
+                {
+                    "role": "assistant",
+                    "content": [{"text": "A "}, {"text": "b"}],
+                    "tool_calls": None,
+                },
+            ]
+        },
+    ],
+)
+def test_sharegpt_and_content_parts_are_chats(tmp_path, record):
+    (tmp_path / "a.jsonl").write_text(json.dumps(record))
+    (chat,) = Corpus(tmp_path / "a.jsonl").documents()
+    assert chat.messages == [
+        {"role": "user", "content": "Q"},
+        {"role": "assistant", "content": "A b"},
+    ]
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*", "*"])
+def test_what_lies_beside_the_text_is_left_out_by_name(run, llama, tmp_path, pattern):
+    (folder := tmp_path / "text").mkdir()
+    (folder / "a.txt").write_text("the river")
+    (folder / "README.md").write_text("About this corpus")
+    (folder / "cover.PNG").write_bytes(b"\x89PNG\0")
+    if "**" not in pattern:
+        (folder / "again").symlink_to(folder)
+    shutil.copytree(run(llama)[0].parent, folder / "runs/first")
+    assert list(Corpus(folder / pattern).documents()) == ["the river"]
+    (note,) = run(llama, ("prune", {"corpus": folder / pattern}))[1].stages[1].messages
+    assert all(name in note for name in ("README.md", "cover.PNG", "runs/first"))
+    assert list(Corpus(folder / "README.md").documents()) == ["About this corpus"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "is a link to"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
+        (b"\xff\xd8\xff\0", "binary"),
+    ],
+)
+def test_text_that_is_missing_from_a_folder_is_refused_by_name(tmp_path, content, message):
+    (tmp_path / "a.txt").write_text("the river")
+    broken = tmp_path / "b.txt"
+    broken.write_bytes(content) if content else broken.symlink_to("gone.txt")
+    with pytest.raises((ValidationError, WorkbenchError), match=rf"b\.txt.*{message}"):
+        list(Corpus(tmp_path).documents())

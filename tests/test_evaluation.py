@@ -1,5 +1,8 @@
 import json
 import random
+import shutil
+import unicodedata
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,7 +13,8 @@ from workbench import Corpus
 from workbench.display.figures import verdict
 from workbench.evaluation import scoring
 from workbench.evaluation.bootstrap import paired_interval
-from workbench.evaluation.texts import cut
+from workbench.evaluation.texts import cut, read_texts
+from workbench.recipe.schema import EvalSettings
 from workbench.runs.folder import EventReader
 
 ENGLISH = tiny.SAMPLE / "english.txt"
@@ -100,4 +104,100 @@ def test_the_interval_is_paired_and_covers_the_truth():
 def test_verdicts():
     assert verdict(0.05, (0.01, 0.09)) == "WORSE"
     assert verdict(-0.05, (-0.09, -0.01)) == "better"
-    assert verdict(0.05, (-0.01, 0.09)) == verdict(-0.0002, (-0.0003, -0.0001)) == "same"
+    assert verdict(-0.0002, (-0.0003, -0.0001)) == verdict(0, (0, 0)) == "same"
+    assert verdict(0.774, (-0.01, 1.5)) == verdict(0.0005, (-0.2, 0.2)) == "unclear"
+    assert verdict(0.5, None) == "unclear"
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 8, 20])
+@pytest.mark.parametrize("noise", ["normal", "heavy tails", "by size"])
+def test_false_verdicts_stay_within_five_percent_at_any_count(count, noise):
+    generator, trials, false = np.random.default_rng(count), 1000, 0
+    for trial in range(trials):
+        size = generator.lognormal(6, 0.8, count)
+        change = {
+            "normal": generator.normal(0, 0.05, count),
+            "heavy tails": 0.05 * generator.standard_t(3, count),
+            "by size": generator.normal(0, 1, count) / size**0.5,
+        }[noise]
+        base = size * generator.uniform(0.5, 3, count)
+        low, high = paired_interval(np.c_[base + size * change, size], np.c_[base, size], trial)
+        false += not low <= 0 <= high
+    assert false <= 64  # 5% of the trials, and two standard errors of this simulation.
+
+
+@pytest.mark.parametrize("lengths", [[250, 30], [3, 250, 250], [1] * 500, [2, 2], [250]])
+def test_a_domains_documents_come_from_every_file(tmp_path, lengths):
+    for file, length in enumerate(lengths):
+        (tmp_path / f"{file:03}.txt").write_text("\n\n".join(f"{file} {n}" for n in range(length)))
+    (documents,) = read_texts(EvalSettings(domains={"a": tmp_path})).values()
+    taken = Counter(int(document.split()[0]) for document in documents)
+    assert len(documents) == min(200, sum(lengths))
+    assert set(documents) == {f"{file} {n}" for file in taken for n in range(taken[file])}
+    assert max(taken) >= len(lengths) - 3
+    assert all(taken[f] >= min(n, 200 // len(lengths)) for f, n in enumerate(lengths))
+
+
+@pytest.mark.parametrize(("name", "line_end"), [("a.py", "\r\n"), ("a.txt", "\n")])
+def test_crlf_is_part_of_source_code_and_not_of_prose(run, llama, tmp_path, name, line_end):
+    lines = ["def f(x):", "    return x", "print(f(1))"]
+    (tmp_path / name).write_bytes("\r\n".join([*lines, ""]).encode())
+    _, report = run(llama, evaluate={"domains": {"a": tmp_path / name}})
+    expected, _ = truth.score(llama, [line_end.join(lines)])
+    assert report.stages[0].domains["a"]["bits_per_byte"] == pytest.approx(expected, rel=1e-5)
+    assert list(Corpus(tmp_path / name).running_text()) == [line_end.join([*lines, ""])]
+
+
+def test_a_chat_is_scored_on_what_is_said(run, llama, tmp_path):
+    turns = [("system", "Be brief. " * 30), ("user", "Where is the town?"), ("assistant", "Here.")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": messages}))
+    _, report = run(llama, evaluate={"domains": {"a": tmp_path / "a.jsonl"}})
+    expected, _ = truth.score(llama, ["Where is the town?\nHere."])
+    assert report.stages[0].domains["a"]["bits_per_byte"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_both_stages_divide_by_the_same_bytes_when_only_one_composes_accents(
+    run, llama, tokenizers, tmp_path
+):
+    source = shutil.copytree(llama, tmp_path / "source")
+    tiny.edit_json(source / "tokenizer.json", lambda t: t.update(normalizer={"type": "NFC"}))
+    text = unicodedata.normalize("NFD", "Zażółć gęślą jaźń, coração é pão")
+    (tmp_path / "a.txt").write_text(text)
+    swap = ("fvt-init", {"tokenizer": tokenizers["llama3"]})
+    result, report = run(source, swap, evaluate={"domains": {"a": tmp_path / "a.txt"}})
+    for stage, folder in zip(report.stages, (source, result), strict=True):
+        assert stage.domains["a"]["bits_per_byte"] == pytest.approx(truth.score(folder, [text])[0])
+        assert stage.domains["a"]["dropped_bytes"] == 0
+
+
+def test_a_model_that_drops_more_text_than_the_base_does_not_look_better(
+    workbench, llama, tmp_path
+):
+    lossy = shutil.copytree(llama, tmp_path / "lossy")
+    drop = {"type": "Replace", "pattern": {"Regex": "[aeiou]"}, "content": ""}
+    tiny.edit_json(lossy / "tokenizer.json", lambda t: t.update(normalizer=drop))
+    (tmp_path / "a.txt").write_text("the" + " aeiou" * 20)
+    stages = json.loads(workbench("eval", llama, lossy, "--text", "a.txt", "--json").stdout)[
+        "stages"
+    ]
+    assert stages[1]["domains"]["a"]["dropped_bytes"] == 101
+    assert stages[1]["domains"]["a"]["delta"] > 0
+
+
+def test_a_domain_that_meets_no_new_token_says_so(run, llama):
+    words = {
+        "words": ["zyzzyva", "不当得利", "H2O"],
+        "gate": False,
+        "init": "mean",
+        "refine_tokens": 0,
+    }
+    for corpus, problem in ((None, "only after a space"), (tiny.CORPUS, "never has them")):
+        step = ("add-words", words | {"corpus": corpus})
+        _, report = run(llama, step, evaluate={"domains": {"en": ENGLISH}})
+        rejected, idle, unmet = report.stages[1].messages
+        assert rejected.startswith("Not added")
+        assert "'H2O'" in rejected
+        assert problem in idle
+        assert "不当得利" in idle
+        assert unmet.startswith("No new token occurs in en")

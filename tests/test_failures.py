@@ -51,7 +51,7 @@ def test_kills_at_random_moments(workbench, command, tmp_path):
         process.send_signal(signal.SIGINT if turn == 3 else signal.SIGKILL)
         process.wait()
         assert_whole_or_none(out, whole)
-        if '"outcome":"done"' in (out / "events.jsonl").read_text():  # The kill came too late.
+        if (out / "model").exists():  # The kill came too late.
             shutil.rmtree(out)
     workbench(*command, out)
     assert {path.name for path in out.glob("[!.]*")} == {path.name for path in whole.glob("[!.]*")}

@@ -160,7 +160,9 @@ def test_added_tokens_that_llama_cpp_treats_differently(run, tokenizers, tmp_pat
 
 def test_too_many_stop_tokens_are_refused_before_any_step(run, tokenizers, tmp_path):
     source = tiny.model(tmp_path / "source", tokenizers["bytes"])
-    tiny.edit_json(source / "generation_config.json", lambda c: c.update(eos_token_id=[1, 2, 3]))
+    tiny.edit_json(
+        source / "generation_config.json", lambda c: c.update(eos_token_id=[1, 2, 3, 1502])
+    )
     with pytest.raises(WorkbenchError, match="room for two stop tokens"):
         run(source, ("export-gguf", {}))
 

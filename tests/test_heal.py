@@ -143,12 +143,8 @@ def chats(path):
     return turns
 
 
-def test_chats_are_scored_and_trained_on_through_the_template(run, llama, tmp_path):
-    turns = chats(file := tmp_path / "chats.jsonl")
-    rendered = truth.stock_tokenizer(llama).apply_chat_template(turns, tokenize=False)
-    _, report = run(llama, evaluate={"domains": {"chat": str(file)}})
-    bits = report.stages[0].domains["chat"]["bits_per_byte"]
-    assert bits == pytest.approx(truth.score(llama, rendered)[0], rel=1e-4)
+def test_chats_are_trained_on_through_the_template(run, llama, tmp_path):
+    chats(file := tmp_path / "chats.jsonl")
     result, _ = run(llama, ("heal", {"corpus": str(file), "rehearse": False}))
     line_end = truth.tokenizer_file(llama).encode("\n").ids[0]  # Only the template writes it.
     assert line_end in truth.read_json(result / "token_map.json")["changed_rows"]
@@ -157,11 +153,12 @@ def test_chats_are_scored_and_trained_on_through_the_template(run, llama, tmp_pa
 def test_chats_that_cannot_be_rendered_name_their_line(workbench, llama, tokenizers, tmp_path):
     chats(tmp_path / "chats.jsonl")
     plain = tiny.model(tmp_path / "plain", tokenizers["spm"])
-    done = workbench("inspect", plain, "--text", "c=chats.jsonl", code=1)
+    recipe = f"model: {plain}\nsteps: [{{use: heal, with: {{corpus: chats.jsonl}}}}]"
+    done = workbench("run", "-", "--no-eval", input=recipe, code=1)
     assert "chats.jsonl:1: the model has no chat template" in done.stderr
-    (tmp_path / "bad.jsonl").write_text('\n{"messages": [{"from": "human", "value": "a"}]}')
+    (tmp_path / "bad.jsonl").write_text('\n{"messages": [{"speaker": "human", "value": "a"}]}')
     done = workbench("inspect", llama, "--text", "c=bad.jsonl", code=1)
-    assert "bad.jsonl:2: each of 'messages' needs" in done.stderr
+    assert "bad.jsonl:2: 'messages' has a message without" in done.stderr
 
 
 def test_the_docs_example_trains_only_the_new_rows(run, llama, tokenizers, tmp_path, monkeypatch):

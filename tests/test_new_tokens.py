@@ -56,6 +56,7 @@ def test_a_trained_tokenizer_is_lossless_and_splits_digits_alike(run, tokenizers
     source = tiny.model(tmp_path / "source", tokenizers[kind])
     (tmp_path / "numbers.txt").write_text("rok 123456 i 123456\n" * 50)
     training = {"train": [str(tiny.CORPUS), str(tmp_path / "numbers.txt")], "size": 600}
+    training["min_documents"] = 1
     result, _ = run(source, ("fvt-init", {"tokenizer": training}))
     before, after = truth.stock_tokenizer(source), truth.stock_tokenizer(result)
     assert len(after) == 600

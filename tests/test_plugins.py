@@ -156,7 +156,7 @@ def test_each_built_in_step_keeps_the_contract(name, registry, llama, tokenizers
 
 @pytest.mark.parametrize(
     ("fault", "rule"),
-    [("chance", "context.seed"), ("body", "scored at"), ("source", "source model")],
+    [("chance", "context.seed"), ("source", "source model")],
 )
 def test_the_contract_catches(fault, rule, tmp_path):
     class Faulty(public.Step):
@@ -165,8 +165,6 @@ def test_the_contract_catches(fault, rule, tmp_path):
         name: ClassVar[str] = "faulty"
 
         def run(self, subject, context):
-            if fault == "body":
-                subject.torch_model().model.norm.weight.mul_(2)
             if fault == "source":
                 (subject.checkpoint.folder / "notes.txt").touch()
             row = np.random.default_rng(None if fault == "chance" else 0).random((1, 32))

@@ -23,6 +23,7 @@ from workbench_plugins.add_words.candidates import candidates, count_words
 from workbench_plugins.add_words.lexicon import Probe
 
 QWEN_SPECIALS = 22
+FAST_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16")  # Emulated, it takes many minutes.
 
 
 def documents(data, name):
@@ -97,14 +98,14 @@ def test_pruning_tokenizers_with_several_merges_a_token(run, data, tmp_path, nam
 
 def test_the_probe_passes_true_rows_and_real_words_but_no_made_up_ones(data, tmp_path):
     subject, generator = Subject.load(SMOL), random.Random(0)
-    step = AddWords(corpus=data / "corpora/biomed.train.jsonl", count=30)
+    step = AddWords(corpus=data / "corpora/biomed.train.jsonl", count=30, min_documents=1)
     decoder, context = Decoder(subject), Context(0, 1, id, tmp_path.joinpath, tmp_path)
     probe, vocabulary = Probe(step, decoder), subject.vocabulary
 
     def passed(words):
         return sum(layer is not None for layer, _ in probe.run(words, context))
 
-    real = candidates(step, vocabulary, count_words(step.corpus.documents()))
+    real = candidates(step, vocabulary, count_words(step.corpus.documents()), [])
     assert passed([word.pieces for word in real]) >= 6
     made_up = (" " + "".join(generator.choices("bdgklmnprstvaeiouaeiou", k=9)) for _ in range(30))
     assert passed(vocabulary.encode_inside(list(made_up))) <= 1
@@ -135,7 +136,34 @@ def test_polish_into_smollm2(run, data, tmp_path):
     assert after.apply_chat_template(tiny.CHAT, tokenize=False) == chat
     assert after.decode(after.apply_chat_template(tiny.CHAT)["input_ids"]) == chat
     assert after.eos_token == "<|im_end|>"
-    assert truth.stock_model(result).generation_config.eos_token_id == after.eos_token_id
+    assert truth.stock_model(result).generation_config.eos_token_id[0] == after.eos_token_id
+
+
+def test_a_transplant_stops_without_suppress_tokens(run, data):
+    result, _ = run(SMOL, ("fvt-init", {"tokenizer": data / "tokenizers/llama-spm"}))
+    tiny.edit_json(result / "generation_config.json", lambda config: config.pop("suppress_tokens"))
+    reply = truth.chat_reply(result)
+    assert "Paris" in reply
+    assert reply.endswith(("</s>", "<|im_end|>"))
+    assert reply.count("</s>") + reply.count("<|im_end|>") == 1
+
+
+def test_heal_improves_a_real_model_as_scored(run, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_DTYPE", "bfloat16" if FAST_BFLOAT16 else "float32")
+    texts = [text[:600] for text in documents(data, "de.eval")[:4]]
+    (tmp_path / "de.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    corpus = {"corpus": data / "corpora/de.train.jsonl"}
+    steps = (
+        ("extend", corpus | {"count": 300}),
+        ("heal", corpus | {"tokens": 1500, "rehearse": False}),
+    )
+    result, report = run(SMOL, *steps, evaluate={"domains": {"de": tmp_path / "de.jsonl"}})
+    _, extended, healed = (stage.domains["de"]["bits_per_byte"] for stage in report.stages)
+    assert healed < extended - 0.03
+    assert healed == pytest.approx(truth.score(result, texts)[0], rel=0.005)
+    reply = truth.chat_reply(result)
+    assert "Paris" in reply
+    assert reply.endswith("<|im_end|>")
 
 
 @pytest.mark.parametrize("target", ["polish-32k", "polish-32k.model"])

@@ -73,6 +73,7 @@ def test_force_replaces_a_study_also_after_a_kill_in_the_last_moves(workbench, r
     for name in ("model-12", "events.jsonl"):
         (out / name).rename(out / ".replacement" / name)
     (out / "events.jsonl").touch()
+    (out / ".replacement/.written.json").write_bytes((out / ".written.json").read_bytes())
     assert "holds a finished run" in workbench(*command, code=2).stderr
     assert sorted(path.name for path in out.iterdir()) == names
 
@@ -81,9 +82,9 @@ def test_evaluation_lines_in_a_corpus_are_found_wherever_documents_are_cut(run, 
     lines = [f"{number} {'word ' * 25}" for number in range(90)]
     (tmp_path / "all.txt").write_text("\n".join(lines))
     (tmp_path / "end.txt").write_text("\n".join(lines[70:]))
-    step = ("extend", {"corpus": str(tmp_path / "all.txt")})
+    step = ("prune", {"corpus": str(tmp_path / "all.txt")})
     _, report = run(llama, step, evaluate={"domains": {"end": str(tmp_path / "end.txt")}})
-    assert "Evaluation text occurs in 2 of its corpus's documents." in report.stages[1].messages
+    assert "Evaluation text occurs in 2 of its corpus's documents" in report.stages[1].messages[0]
 
 
 def domain(generator, delta, count=40):

@@ -30,7 +30,10 @@ def test_either_kind_into_either(run, tokenizers, tmp_path, source_kind, target_
     assert after.eos_token == before.eos_token
     assert (after("a").input_ids[0] == after.bos_token_id) == (source_kind != "bytes")
     model = truth.stock_model(result)
-    assert model.config.eos_token_id == model.generation_config.eos_token_id == after.eos_token_id
+    assert model.config.eos_token_id == model.generation_config.eos_token_id
+    twins = model.generation_config.suppress_tokens
+    stops = [after.eos_token_id, *twins] if twins else after.eos_token_id
+    assert model.config.eos_token_id == stops
     old, new = truth.tensors(source)[EMBEDDING], truth.tensors(result)[EMBEDDING]
     assert torch.equal(new[after.eos_token_id], old[before.eos_token_id])
 

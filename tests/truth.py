@@ -64,8 +64,8 @@ def assert_kept_logits_unchanged(source, result, text):
     before, after = tokenizer_file(source), tokenizer_file(result)
     old_ids = [before.token_to_id(after.id_to_token(i)) for i in range(after.get_vocab_size())]
     ids = after.encode(text).ids[:90]
-    old = stock_model(source)(torch.tensor([[old_ids[id_] for id_ in ids]])).logits
-    new = stock_model(result)(torch.tensor([ids])).logits
+    old = stock_model(source)(torch.tensor([[old_ids[id_] for id_ in ids]]), use_cache=False).logits
+    new = stock_model(result)(torch.tensor([ids]), use_cache=False).logits
     torch.testing.assert_close(new, old[..., old_ids], atol=1e-4, rtol=1e-5)
 
 
@@ -77,7 +77,7 @@ def score(folder, windows, model=None):
     nats = hits = tokens = 0
     for window in windows:
         ids = torch.tensor([start, *tokenizer.encode(window, add_special_tokens=False).ids])
-        logits = model(ids[None, :-1]).logits[0]
+        logits = model(ids[None, :-1], use_cache=False).logits[0]
         nats -= logits.log_softmax(-1)[range(len(logits)), ids[1:]].sum().item()
         hits += (logits.argmax(-1) == ids[1:]).sum().item()
         tokens += len(logits)

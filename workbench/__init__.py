@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from workbench.corpus import Corpus
-from workbench.errors import WorkbenchError, did_you_mean
+from workbench.errors import WorkbenchError, did_you_mean, examples
 from workbench.files import TextFile, replacing
 from workbench.metric import Metric
 from workbench.options import ONE_OR_MANY
@@ -15,6 +15,7 @@ from workbench.team import from_leader
 
 if TYPE_CHECKING:
     from workbench.chat import chat_prompts, through_template
+    from workbench.check.probes import probes_for
     from workbench.checkpoint.checkpoint import read_embeddings
     from workbench.checkpoint.device import device_and_dtype
     from workbench.checkpoint.rows import float_blocks, mean_row
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from workbench.forward.decoder import FINAL, Decoder, Patch
     from workbench.forward.shared import SharedDecoder
     from workbench.report import Report
-    from workbench.saving.probes import probes_for
     from workbench.scripting import run_recipe, run_steps
     from workbench.subject import Subject
     from workbench.vocab.counting import count_tokens
@@ -62,7 +62,7 @@ else:
         "float_blocks": "checkpoint.rows",
         "load_vocabulary": "vocab.load",
         "mean_row": "checkpoint.rows",
-        "probes_for": "saving.probes",
+        "probes_for": "check.probes",
         "script_names": "vocab.scripts",
         "short_name": "checkpoint.tensors",
     }
@@ -100,6 +100,7 @@ __all__ = [
     "count_tokens",
     "device_and_dtype",
     "did_you_mean",
+    "examples",
     "float_blocks",
     "from_leader",
     "hookimpl",

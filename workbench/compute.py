@@ -8,11 +8,11 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from workbench.errors import UsageError, WorkbenchError
+from workbench.errors import UsageError
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 _DTYPE, _MEMORY = "WORKBENCH_DTYPE", "WORKBENCH_MAX_MEMORY"
@@ -47,14 +47,6 @@ def seldom_collecting() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
-
-
-def import_accelerate(purpose: str) -> Any:
-    try:
-        import accelerate
-    except ImportError:
-        raise WorkbenchError(f"{purpose} needs Accelerate: pip install accelerate") from None
-    return accelerate
 
 
 def _bytes(size: str) -> int:

@@ -1,30 +1,31 @@
 """Users' text: files, folders, globs and datasets, always streamed. `reading/` has the formats."""
 
 import glob
+import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, RootModel, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    RootModel,
+    ValidationInfo,
+    model_validator,
+)
 
-from workbench.errors import WorkbenchError
-from workbench.files import COMPRESSED
+from workbench.errors import WorkbenchError, examples
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
-from workbench.reading import datasets, plain, records, tables
+from workbench.reading import datasets, formats, plain
+from workbench.reading.discovery import Found, scan, unreadable
+from workbench.reading.overlap import Overlap
 
-_WITH_FIELDS: dict[str, Callable[[Path, str], Iterator[str]]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), records.json_lines),
-    **dict.fromkeys((".csv", ".tsv"), tables.column),
-    ".parquet": records.parquet,
-}
-# Read as plain text, these would give noise.
-_UNREADABLE = {".arrow", ".zst", ".zip", ".tar", ".tgz", ".7z", ".pdf", ".xls", ".xlsx", ".docx"}
 _CHECKED_EARLY = 300
-
-
-def _format(file: Path) -> str:
-    return (Path(file.stem) if file.suffix.lower() in COMPRESSED else file).suffix.lower()
 
 
 def _split(source: str, base: Path) -> tuple[str, str]:
@@ -34,24 +35,19 @@ def _split(source: str, base: Path) -> tuple[str, str]:
     return (source, "") if whole else (place, field)
 
 
-def _files(place: str) -> Iterator[Path]:
-    if place.startswith(datasets.PREFIX):
-        matches: Iterable[str | Path] = filter(None, [datasets.local_folder(place)])
-    else:
-        matches = [place] if Path(place).exists() else glob.iglob(place, recursive=True)  # noqa: PTH207
-    for match in map(Path, matches):
-        # Unlike Path.rglob, glob passes over hidden files and folders.
-        inside = glob.iglob("**", root_dir=match, recursive=True) if match.is_dir() else [""]  # noqa: PTH207
-        yield from filter(Path.is_file, (match / name for name in inside))
+def _scan(place: str) -> Iterator[Found]:
+    if not place.startswith(datasets.PREFIX):
+        return scan(place)
+    folder = datasets.local_folder(place)
+    return scan(str(folder)) if folder else iter(())
 
 
-def _unreadable(files: Iterable[Path], field: str) -> str | None:
-    for file in files:
-        if (kind := _format(file)) in _UNREADABLE:
-            return f"{file} is a {kind} file. Give text, JSON Lines, CSV or Parquet."
-        if field and kind not in _WITH_FIELDS:
-            return f"{file} is plain text, so it has no field '{field}'."
-    return None
+def _files(found: Iterable[Found]) -> list[Path]:
+    return sorted({path for path, skipped in found if not skipped})
+
+
+def _skipped(found: Iterable[Found]) -> list[str]:
+    return sorted({f"{path} ({skipped})" for path, skipped in found if skipped})
 
 
 def _resolve(source: str, info: ValidationInfo) -> str:
@@ -63,13 +59,20 @@ def _resolve(source: str, info: ValidationInfo) -> str:
             raise ValueError("The field comes last, as in dataset:NAME?limit=5#FIELD.")
         return datasets.resolve(place, base) + suffix
     path = absolute(place, base)
-    resolved = str(path if path.exists() else absolute(place, Path(glob.escape(str(base)))))
+    exists = os.path.lexists(path)
+    resolved = str(path if exists else absolute(place, Path(glob.escape(str(base)))))
     # A form validates at each key, and a path that is half typed can be `/`.
-    files = sorted(islice(_files(resolved), _CHECKED_EARLY))
-    if not files:
-        raise ValueError(f"'{place}' holds no files." if path.exists() else no_such_path(path))
-    if problem := _unreadable(files, field):
-        raise ValueError(problem)
+    found = list(islice(scan(resolved), _CHECKED_EARLY))
+    if not found:
+        raise ValueError(f"'{place}' holds no files." if exists else no_such_path(path))
+    if not _files(found) and len(found) < _CHECKED_EARLY:
+        raise ValueError(f"'{place}' holds no text, only {examples(_skipped(found), str)}.")
+    for file in _files(found):
+        if problem := unreadable(file):
+            raise ValueError(problem)
+        with suppress(WorkbenchError):  # Reading the file says what is wrong with it.
+            if field and not formats.has_fields(file, field):
+                raise ValueError(formats.no_fields(file, field))
     return resolved + suffix
 
 
@@ -77,6 +80,7 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
     """An option that names text: one file, folder, glob or dataset, or a list of them."""
 
     model_config = ConfigDict(frozen=True, json_schema_extra=IS_PATH)
+    _find_overlap: Callable[["Corpus"], Overlap] | None = PrivateAttr(default=None)
 
     @model_validator(mode="before")
     @classmethod
@@ -86,14 +90,35 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         sources = value if isinstance(value, list | tuple) else [value]
         return [str(source) if isinstance(source, Path) else source for source in sources]
 
-    def files(self) -> list[Path]:
-        places = (_split(source, Path.cwd())[0] for source in self.root)
-        return list(dict.fromkeys(file for place in places for file in sorted(_files(place))))
+    def excluding(self, find_overlap: Callable[["Corpus"], Overlap] | None) -> Self:
+        """A copy that leaves out the evaluation text which `find_overlap` finds in it."""
+        copy = self.model_construct(self.root)
+        copy._find_overlap = find_overlap
+        return copy
 
-    def commits(self) -> list[str]:
-        """What each dataset on the hub stands for now."""
-        places = (_split(source, Path.cwd())[0] for source in self.root)
-        return [datasets.commit(place) for place in places if place.startswith(datasets.PREFIX)]
+    def overlap(self) -> Overlap:
+        """The evaluation text that is left out."""
+        return self._find_overlap(self.excluding(None)) if self._find_overlap else Overlap()
+
+    def files(self) -> list[Path]:
+        files = (file for place, _ in self._sources() for file in _files(_scan(place)))
+        return list(dict.fromkeys(files))
+
+    def skipped(self) -> list[str]:
+        """What its folders and globs hold beside the text, each with the reason."""
+        places = (place for place, _ in self._sources() if not place.startswith(datasets.PREFIX))
+        return _skipped(chain.from_iterable(map(scan, places)))
+
+    def pinned(self) -> Self:
+        """The same corpus, with each dataset on the hub tied to its present commit."""
+        return self.model_construct(
+            [
+                datasets.pinned(place) + f"#{field}" * bool(field)
+                if place.startswith(datasets.PREFIX)
+                else source
+                for source, (place, field) in zip(self.root, self._sources(), strict=True)
+            ]
+        )
 
     def documents(self) -> Iterator[str]:
         """Each record, row or numbered sentence, and each paragraph of plain text."""
@@ -103,32 +128,56 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         """The same text with all its white space, for counting tokens."""
         return self._read(plain.blocks)
 
-    def _read(self, read_plain: Callable[[Path], Iterator[str]]) -> Iterator[str]:
-        empty = True
-        for text in (text for texts in self._readers(read_plain) for text in texts):
-            if text.strip():
-                empty = False
-                yield text
-        if empty:
-            raise WorkbenchError(f"{', '.join(self.root)}: there is no text in it.")
+    def sample(self, count: int) -> list[str]:
+        """The first documents of each file, in shares as equal as the files' lengths allow."""
+        readers = self._readers(plain.paragraphs)
+        if len(readers) > count:  # Files from all over the folder come first.
+            spread = [number * len(readers) // count for number in range(count)]
+            readers = [readers[n] for n in dict.fromkeys([*spread, *range(len(readers))])]
+        taken: list[list[str]] = [[] for _ in readers]
+        unfinished = list(range(len(readers)))
+        while unfinished and (missing := count - sum(map(len, taken))):
+            share = max(1, missing // len(unfinished))
+            visited, unfinished = unfinished[:missing], unfinished[missing:]
+            for number in visited:
+                # It is opened anew each time, since a folder can have more files than may be open.
+                wanted = len(taken[number]) + share
+                taken[number] = list(islice(filter(str.strip, readers[number]()), wanted))
+                if len(taken[number]) == wanted:
+                    unfinished.append(number)
+        return list(self._not_empty(chain.from_iterable(taken), "there is no text in it."))
 
-    def _readers(self, read_plain: Callable[[Path], Iterator[str]]) -> Iterator[Iterator[str]]:
-        seen: set[tuple[Path, str]] = set()
-        for place, field in (_split(source, Path.cwd()) for source in self.root):
+    def _sources(self) -> Iterator[tuple[str, str]]:
+        return (_split(source, Path.cwd()) for source in self.root)
+
+    def _read(self, read_plain: formats.PlainReader) -> Iterator[str]:
+        overlap = self.overlap()
+        texts = chain.from_iterable(read() for read in self._readers(read_plain))
+        problem = "there is no text in it."
+        if overlap.leaked:
+            problem = (
+                "all of it is evaluation text, which no step may learn from. Score other text."
+            )
+        return self._not_empty(overlap.remove_from(texts), problem)
+
+    def _not_empty(self, texts: Iterable[str], problem: str) -> Iterator[str]:
+        empty = True
+        for text in filter(str.strip, texts):
+            empty = False
+            yield text
+        if empty:
+            raise WorkbenchError(f"{', '.join(self.root)}: {problem}")
+
+    def _readers(self, read_plain: formats.PlainReader) -> list[Callable[[], Iterator[str]]]:
+        """A function that reads each file or dataset. A file that is named twice gets one."""
+        readers: dict[object, Callable[[], Iterator[str]]] = {}
+        for place, field in self._sources():
             if place.startswith(datasets.PREFIX):
-                yield datasets.stream(place, field)
+                readers[place, field] = partial(datasets.stream, place, field)
                 continue
-            files = [file for file in sorted(set(_files(place))) if (file, field) not in seen]
-            seen.update((file, field) for file in files)
-            if problem := _unreadable(files, field):
-                raise WorkbenchError(problem)
-            for file in files:
-                kind = _format(file)
-                if kind in ("", ".txt", ".tsv") and not field and plain.has_numbered_lines(file):
-                    yield plain.numbered_lines(file)
-                else:
-                    yield (
-                        _WITH_FIELDS[kind](file, field)
-                        if kind in _WITH_FIELDS
-                        else read_plain(file)
-                    )
+            for file in _files(scan(place)):
+                if problem := unreadable(file):
+                    raise WorkbenchError(problem)
+                read = partial(formats.read_file, file, field, read_plain)
+                readers.setdefault((file.resolve(), field), read)
+        return list(readers.values())

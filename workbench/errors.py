@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
+from itertools import islice
+from typing import Any
 
 
 class WorkbenchError(Exception):
@@ -35,3 +37,9 @@ def did_you_mean(word: object, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""
+
+
+def examples(things: Collection[Any], show: Callable[[Any], str] = repr, most: int = 3) -> str:
+    """Lists the first few, and counts the rest: `'a', 'b', 'c' and 4 more`."""
+    shown = ", ".join(map(show, islice(things, most)))
+    return f"{shown} and {len(things) - most:,} more" if len(things) > most else shown

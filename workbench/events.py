@@ -33,6 +33,16 @@ class Started(_Event):
     places: list[Place] = []
     """With none, each stage follows the one before."""
     versions: dict[str, str] = {}
+    runtime: dict[str, str] = {}
+    """The `device` and `dtype` of forward passes, if there are any."""
+
+
+class Rekeyed(_Event):
+    """A stage's files changed after the run was planned, so another key names it in the cache."""
+
+    kind: Literal["rekeyed"] = "rekeyed"
+    stage: int
+    key: str
 
 
 class Progress(_Event):
@@ -134,6 +144,7 @@ class Finished(_Event):
 
 Event = (
     Started
+    | Rekeyed
     | Progress
     | Statistics
     | DomainFigures

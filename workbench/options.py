@@ -1,10 +1,12 @@
-"""A step's fields described for people: in `workbench plugins` and in the app's forms."""
+"""A step's options: described for listings and forms, and walked to find the files they name."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator
 
+T = TypeVar("T")
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 """In `Annotated[list[str], ONE_OR_MANY]`, it lets one item stand for a list."""
 
@@ -42,3 +44,44 @@ def options_of(step: type[BaseModel]) -> list[Option]:
             )
         )
     return options
+
+
+def map_options(value: Any, kind: type[T] | tuple[type[T], ...], change: Callable[[T], Any]) -> Any:
+    """Copies a step or a recipe, with `change` applied to each value of this kind at any depth.
+
+    What a model has cached beside its fields is not copied, since its files may have changed.
+    """
+
+    def copied(member: Any) -> Any:
+        return map_options(member, kind, change)
+
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, BaseModel):
+        names = type(value).model_fields.keys()
+        copy = value.model_copy(update={name: copied(getattr(value, name)) for name in names})
+        for cached in vars(copy).keys() - names - {"__pydantic_private__"}:
+            del vars(copy)[cached]
+        return copy
+    if is_dataclass(value) and not isinstance(value, type):
+        given = [field.name for field in fields(value) if field.init]
+        return replace(value, **{name: copied(getattr(value, name)) for name in given})
+    if isinstance(value, dict):
+        return {key: copied(member) for key, member in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(copied, value))
+    if isinstance(value, list | tuple | set | frozenset):
+        return type(value)(map(copied, value))
+    return value
+
+
+def find_options(value: Any, kind: type[T] | tuple[type[T], ...]) -> list[T]:
+    """Lists the values of this kind in a step or a recipe, at any depth."""
+    found: list[T] = []
+
+    def collect(member: T) -> T:
+        found.append(member)
+        return member
+
+    map_options(value, kind, collect)
+    return found

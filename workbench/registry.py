@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import Distribution, EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points, version
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pluggy
@@ -74,7 +74,7 @@ class Registry:
         steps = _with(self.steps, manager.hook.workbench_steps(), Step, "run")
         metrics = _with(self.metrics, manager.hook.workbench_metrics(), Metric, "measure")
         for name in steps.keys() - self.steps.keys():
-            if not _is_built_in(steps[name].__module__):
+            if not is_built_in(steps[name]):
                 steps[name].model_json_schema()  # Its form is made from this.
         self.steps, self.metrics = steps, metrics
 
@@ -103,9 +103,15 @@ def _origin_of(distribution: Distribution) -> Origin:
     return Origin(distribution.name, distribution.version)
 
 
+def library_versions() -> dict[str, str]:
+    """The versions of the workbench and of the libraries that its results depend on."""
+    names = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
+    return {name: version(name) for name in names}
+
+
 def credit(provided: type) -> str:
     """What follows a third party's step or metric in a message."""
-    own = None if _is_built_in(provided.__module__) else origin(provided)
+    own = None if is_built_in(provided) else origin(provided)
     return f", from the plugin {own.name} {own.version}" if own else ""
 
 
@@ -122,6 +128,10 @@ def _with(
             raise ValueError(f"the {kind.__name__.lower()} name '{name}' is taken")
         result[name] = one
     return dict(sorted(result.items()))
+
+
+def is_built_in(provided: type) -> bool:
+    return _is_built_in(provided.__module__)
 
 
 def _is_built_in(module: str) -> bool:

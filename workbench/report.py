@@ -1,11 +1,26 @@
 """A run's events, folded into the one view that the app, the progress display and reports show."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from workbench import events
+
+NEGLIGIBLE_DELTA = 0.001
+
+
+def verdict_of(delta: float, interval: Sequence[float] | None) -> str:
+    """Gives `better`, `worse`, `same` if the whole interval is negligible, or else `unclear`."""
+    if interval is None:
+        return "unclear"
+    low, high = interval
+    if max(-low, high) < NEGLIGIBLE_DELTA:
+        return "same"
+    if low <= 0 <= high or abs(delta) < NEGLIGIBLE_DELTA:
+        return "unclear"
+    return "worse" if delta > 0 else "better"
 
 
 class Stage(BaseModel):
@@ -48,7 +63,9 @@ class Report(BaseModel):
     version: Literal[1] = 1
     model: str = ""
     versions: dict[str, str] = {}
-    """Of the workbench, and of each plugin that the run used."""
+    """Of the workbench, its libraries, and each plugin that the run used."""
+    runtime: dict[str, str] = {}
+    """The `device` and `dtype` of forward passes, if there were any."""
     outcome: events.Outcome | Literal["running", "died"] = "running"
     error: str | None = None
     saved: str | None = None
@@ -89,8 +106,15 @@ def fold(report: Report, event: events.Event) -> Report:
                 for i, step in enumerate(event.stages)
             ]
             return Report(
-                model=event.model, versions=event.versions, stages=stages, keys=event.keys
+                model=event.model,
+                versions=event.versions,
+                runtime=event.runtime,
+                stages=stages,
+                keys=event.keys,
             )
+        case events.Rekeyed():
+            keys = [event.key if n == event.stage else key for n, key in enumerate(report.keys)]
+            return report.model_copy(update={"keys": keys})
         case events.Progress():
             return report.model_copy(update={"progress": event})
         case events.FileSaved():

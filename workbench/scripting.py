@@ -74,9 +74,9 @@ def _run(
     quiet: bool,
 ) -> Report:
     recipe = document.validate(registry)
-    place = Path(out).expanduser() if out else folder.new_folder(document.path)
     with seldom_collecting(), Monitor(quiet=quiet) as monitor:
         plan = prepare(recipe, evaluate=evaluate, listener=monitor)
+        place = Path(out).expanduser() if out else folder.new_folder(document.path)
         report = runner.execute(plan, place, force=force, listener=monitor)
     if report.outcome == "cancelled":
         raise KeyboardInterrupt

@@ -13,7 +13,8 @@ from workbench.errors import WorkbenchError, without_secrets
 from workbench.paths import IS_PATH, absolute, base_folder, no_such_path
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?", re.ASCII)
-SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "README.md", "LICENSE*", "NOTICE*", "USE_*"]
+_LICENCES = ("LICEN[CS]E*", "[Ll]icen[cs]e*", "NOTICE*", "[Nn]otice*", "COPYING*", "USE_*")
+SMALL_FILES = ["*.json", "*.jinja", "tokenizer.model", "README.md", *_LICENCES]
 
 
 class Source(RootModel[str]):
@@ -66,7 +67,7 @@ class Source(RootModel[str]):
         return self if self.is_local else self.model_construct(f"{self.name}@{self.path.name}")
 
     def _download(self, revision: str | None, files: list[str]) -> Path:
-        from huggingface_hub import errors, logging, snapshot_download
+        from huggingface_hub import logging, snapshot_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         disable_progress_bars()
@@ -78,21 +79,32 @@ class Source(RootModel[str]):
                     self.name, revision=revision, allow_patterns=files, tqdm_class=bar
                 )
             )
-        except errors.IncompleteSnapshotError as error:
-            # Offline. transformers fetches no README or licence, and a needed file is named later.
-            return Path(error.snapshot_path)
-        except errors.GatedRepoError:
-            raise WorkbenchError(
-                f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."
-            ) from None
-        except errors.RepositoryNotFoundError:
-            raise WorkbenchError(
-                f"'{self.root}' is not a local path, and the hub has no such model. Check its "
-                "spelling, as OWNER/NAME. If it is private, run `hf auth login`."
-            ) from None
-        except (OSError, errors.HFValidationError) as error:
-            raise WorkbenchError(
-                f"'{self.root}' is not a local path, and the hub did not provide it. Check the "
-                f"name, the connection and `hf auth login`. "
-                f"({without_secrets(error).strip().splitlines()[0]})"
-            ) from None
+        except Exception as error:  # The HTTP client has errors of its own.
+            if snapshot := getattr(error, "snapshot_path", None):
+                # Offline. transformers fetches no README, and a needed file is named later.
+                return Path(snapshot)
+            raise WorkbenchError(self._download_problem(error, revision)) from None
+
+    def _download_problem(self, error: Exception, revision: str | None) -> str:
+        from huggingface_hub import errors
+
+        causes = [error, error.__cause__]
+        answers = (getattr(cause, "response", None) for cause in causes)
+        status = next((answer.status_code for answer in answers if answer is not None), None)
+        detail = next(iter(without_secrets(error).strip().splitlines()), type(error).__name__)
+        if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+            return f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."
+        if "path" in vars(self):  # The model was found before.
+            return f"The download of {self.name} broke off. Run it again to go on. ({detail})"
+        no_model = isinstance(error, errors.RepositoryNotFoundError)
+        if revision and status == 404 and not no_model:
+            return f"{self.name} has no branch, tag or commit '{revision}' on the hub."
+        path = Path(self.name).absolute()
+        local = no_such_path(path)
+        if status not in (401, 403, 404) and not isinstance(error, errors.HFValidationError):
+            return (
+                f"{local} The hub did not provide '{self.name}': check the connection. ({detail})"
+            )
+        like_a_folder = "/" not in self.name or path.parent.exists()
+        private = "" if like_a_folder else " If it is private, run `hf auth login`."
+        return f"{local} The hub has no model '{self.name}' either.{private}"

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from workbench.corpus import Corpus
 from workbench.events import Event, Listing, Note, Point, Progress, Statistics
+from workbench.reading.overlap import Overlap
 
 if TYPE_CHECKING:
     from workbench.subject import Subject
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 hookimpl = pluggy.HookimplMarker("workbench")
 IMPORTED_NS = time.time_ns()
 """No step was defined before this moment."""
+
+CORE_STATISTICS = (
+    *("vocab_size", "merges", "specials", "unreachable", "missing_bytes", "by_script", "by_length"),
+    *("rows", "new_rows", "parameters", "vocabulary_share", "size_bytes"),
+)
+"""The names that `Subject.statistics` gives every stage."""
 
 Explanation = dict[str, Any]
 """Lists of one length: `pieces`, their `reasons`, and their `counts` or None."""
@@ -37,8 +44,8 @@ class Context:
     """Gives the path for a file of this name. It joins the run folder if the run succeeds."""
     scratch: Path
     """A folder for checkpoints. The same step on the same inputs finds it as it was left."""
-    held_out: frozenset[str] = frozenset()
-    """The documents of the step's corpora that hold evaluation text."""
+    find_overlap: Callable[[Corpus], Overlap] | None = None
+    """Finds the evaluation text in a corpus."""
     scored: "Subject | None" = None
     explanation: Explanation = field(default_factory=dict)
 
@@ -49,9 +56,14 @@ class Context:
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         self.emit(Progress(stage=self.stage, label=label, done=done, total=total))
 
-    def record(self, **stats: Any) -> None:
-        """Add figures to the stage's statistics."""
-        self.emit(Statistics(stage=self.stage, stats=_plain(stats)))
+    def record(self, /, **stats: Any) -> None:
+        """Adds values to the stage's statistics. A core name gets the prefix `step_`."""
+        plain = _plain(stats)
+        reserved = set(CORE_STATISTICS)
+        if "file" in plain and type(plain.get("size_bytes")) is int:  # An export's own size counts.
+            reserved.remove("size_bytes")
+        named = {f"step_{name}" if name in reserved else name: v for name, v in plain.items()}
+        self.emit(Statistics(stage=self.stage, stats=named))
 
     def note(self, text: str) -> None:
         """Tell the user something, on screen and in the report."""
@@ -72,13 +84,12 @@ class Context:
         self.explanation = {"pieces": pieces, "reasons": reasons, "counts": counts}
 
     def documents(self, corpus: Corpus) -> Iterator[str]:
-        """Stream a corpus's documents, without those that the run is scored on."""
-        documents = (text for text in corpus.documents() if text not in self.held_out)
-        return self._with_progress(corpus, documents)
+        """Streams a corpus's documents, without evaluation text, and shows the progress."""
+        return self._with_progress(corpus, corpus.excluding(self.find_overlap).documents())
 
     def read(self, corpus: Corpus) -> Iterator[str]:
-        """Stream a corpus's running text, and show how much of it has been read."""
-        return self._with_progress(corpus, corpus.running_text())
+        """Like `documents`, but plain text comes in large blocks with all its white space."""
+        return self._with_progress(corpus, corpus.excluding(self.find_overlap).running_text())
 
     def _with_progress(self, corpus: Corpus, texts: Iterator[str]) -> Iterator[str]:
         size = sum(file.stat().st_size for file in corpus.files())
@@ -112,6 +123,8 @@ class Step(BaseModel):
     """Set it to False if the result depends on more than the model, options and named files."""
     seeded: ClassVar[bool] = True
     """Set it to False if the step uses no seed. It then runs once for all seeds of a study."""
+    uses_device: ClassVar[bool] = True
+    """Set it to False if the result is the same on any device and in any dtype."""
 
     @property
     def runs_model(self) -> bool:
@@ -122,11 +135,10 @@ class Step(BaseModel):
         """The least that its own files take, for the estimate of disk space."""
         return 0
 
-    def corpora(self) -> list[Corpus]:
-        """Those among its options, also within a section of them."""
-        values = [value for _, value in self]
-        values += [inner for value in values if isinstance(value, BaseModel) for _, inner in value]
-        return [value for value in values if isinstance(value, Corpus)]
+    @classmethod
+    def exported(cls, subject: "Subject", file: Path) -> "Subject":
+        """For a step that records a `file`: the model with that file's weights, to try it out."""
+        return subject
 
     def check(self, source: "Subject", vocabulary: "Vocabulary") -> None:
         """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs.

@@ -1,6 +1,7 @@
 """The model under surgery, and the one place where its vocabulary changes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,8 +13,9 @@ from workbench import stock
 from workbench.checkpoint.checkpoint import Checkpoint
 from workbench.checkpoint.configs import FILTERS, MODEL, Configs, id_settings, set_rows, text_config
 from workbench.checkpoint.parts import Part, config_without, name_without_vision, tensors_of
-from workbench.checkpoint.renumber import renumbered, stop_ids, stop_twins, suppress
+from workbench.checkpoint.renumber import add_stops, renumbered, stop_ids, stop_twins, suppress
 from workbench.checkpoint.rows import Fill, combine_rows, fill_with_mean
+from workbench.checkpoint.side_files import embedding_prompts
 from workbench.checkpoint.tensors import StoredTensor, Table
 from workbench.errors import WorkbenchError
 from workbench.files import Json
@@ -149,6 +151,13 @@ class Subject:
         return self._configs or self.checkpoint.configs
 
     @property
+    def saved_config(self) -> Json:
+        """`config.json`, with the row count and the tie flag that the tensors have."""
+        config = deepcopy(self.configs[MODEL])
+        set_rows(config, self.rows if self.edited_tables else None, tied=self.tied)
+        return config
+
+    @property
     def stop_ids(self) -> set[int]:
         return stop_ids(self.configs, self.vocabulary)
 
@@ -172,7 +181,10 @@ class Subject:
 
         configs = renumbered(self.configs, old, vocabulary)
         set_rows(configs[MODEL], len(vocabulary), tied=self.tied)
-        suppress(configs, vocabulary, stop_twins(configs, vocabulary, sources))
+        # transformers writes the usual stop token. An engine that cannot suppress stops at either.
+        twins = stop_twins(configs, vocabulary, sources)
+        add_stops(configs, vocabulary, twins)
+        suppress(configs, vocabulary, twins)
         copied = np.array(
             [
                 ids[0] if len(ids) == 1 and old.token_bytes[ids[0]] == data else -1
@@ -240,7 +252,24 @@ class Subject:
         same = [[id_] for id_ in range(len(self.vocabulary))]
         return self if self.edited_tables else self.replace_vocabulary(self.vocabulary, same)
 
+    def check_editable(self) -> None:
+        """Raises if this model's tokens or rows cannot change. Call it from `Step.check`."""
+        if reason := self.checkpoint.fixed_vocabulary:
+            raise WorkbenchError(f"The vocabulary of {self.name} cannot be changed: {reason}.")
+
+    def on(self, checkpoint: Checkpoint) -> Self:
+        """A deep copy on another `Checkpoint` of the same model. See `isolated`."""
+        return replace(
+            self,
+            checkpoint=checkpoint,
+            vocabulary=self.vocabulary.copy(),
+            origins=self.origins.copy(),
+            edited_tables={name: _read_only_copy(t) for name, t in self.edited_tables.items()},
+            _configs=deepcopy(self._configs),
+        )
+
     def _check_change(self, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]) -> None:
+        self.check_editable()
         if len(sources) != len(vocabulary):
             raise WorkbenchError(f"Got {len(sources):,} sources for {len(vocabulary):,} tokens.")
         if len(vocabulary.ids) != len(vocabulary):
@@ -262,6 +291,7 @@ class Subject:
         """
         vocabulary = self.vocabulary
         chats = stock.render_chats(vocabulary.chat_templates, vocabulary.roles)
+        chats += embedding_prompts(self.checkpoint.folder)
         named = [s.ids for s in id_settings(self.configs) if s.key not in FILTERS]
         needed = {id_ for ids in named + vocabulary.encode(chats) for id_ in ids}
         needed.update(
@@ -312,3 +342,19 @@ class Subject:
             "vocabulary_share": in_tables / parameters,
             "size_bytes": self.size_bytes,
         }
+
+
+def _read_only_copy(table: Table) -> Table:
+    copy = table.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+@contextmanager
+def isolated(subject: Subject) -> Iterator[Subject]:
+    """A copy for a third party's code, so that what it changes in place reaches no other stage."""
+    checkpoint = subject.checkpoint.isolated()
+    try:
+        yield subject.on(checkpoint)
+    finally:
+        checkpoint.release_network()

@@ -31,7 +31,7 @@ def join() -> None:
     global _state
     if "LOCAL_RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) < 2:
         return
-    accelerate = compute.import_accelerate("Sharing work between processes")
+    import accelerate
     import torch
 
     if ":" in (named := compute.chosen().device):

@@ -15,6 +15,7 @@ class DropParts(Step):
     """
 
     name: ClassVar[str] = "drop-parts"
+    uses_device: ClassVar[bool] = False
     seeded: ClassVar[bool] = False
 
     parts: Annotated[list[Literal["vision", "mtp"]], ONE_OR_MANY] = Field(

@@ -3,55 +3,74 @@
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from importlib.metadata import version
+from collections.abc import Iterator
 from pathlib import Path
 from uuid import uuid4
 
-from pydantic import BaseModel
-
 from workbench import compute
-from workbench.cache.store import digest, stamps
+from workbench.cache.store import digest
+from workbench.checkpoint.checkpoint import Checkpoint
+from workbench.checkpoint.configs import MODEL
 from workbench.corpus import Corpus
-from workbench.registry import DISTRIBUTION, origin
+from workbench.files import Stamp, stamps
+from workbench.options import find_options
+from workbench.reading.discovery import scan
+from workbench.registry import library_versions, origin
 from workbench.source import Source
 from workbench.step import IMPORTED_NS, Step
-
-_LIBRARIES = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
-
-
-def model_key(source: Source) -> str:
-    setup = [*map(version, _LIBRARIES), compute.chosen()]
-    return digest(_code("workbench"), setup, source.name, stamps(_files_in(source)))
+from workbench.vocab.load import tokenizer_files
 
 
-def step_key(before: str, step: Step, seed: int, held_out: Iterable[str]) -> str:
-    """`before` is the key of the stage that the step starts from."""
-    own = origin(type(step))
-    if not (step.cacheable and own):  # Nor can its scores or any later step be reused.
-        return uuid4().hex
-    code = own, _code(type(step).__module__.partition(".")[0])
-    inputs = stamps(_files_in(step)), [corpus.commits() for corpus in step.corpora()]
-    seed *= step.seeded
-    return digest(before, step.name, step.model_dump_json(), code, seed, inputs, sorted(held_out))
+def model_key(checkpoint: Checkpoint) -> str:
+    source = checkpoint.source.pinned().root, checkpoint.stamps
+    return digest(_code("workbench"), library_versions(), source)
 
 
-def _files_in(value: object) -> Iterator[Path]:
-    """Every file that an option names."""
-    if isinstance(value, Corpus):
-        yield from value.files()
-    elif isinstance(value, Source):
-        yield from _files_in(value.path)
-    elif isinstance(value, Path) and value.is_dir():
-        yield from filter(Path.is_file, sorted(value.iterdir()))
-    elif isinstance(value, Path | str):
-        if os.path.isfile(value):  # noqa: PTH113  Unlike Path's, it takes any text.
-            yield Path(value)
-    elif isinstance(value, BaseModel | dict):
-        yield from _files_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple | set):
-        for member in value:
-            yield from _files_in(member)
+def step_key(before: str, step: Step, seed: int, inputs: list[Stamp]) -> str:
+    """`before` is the key of the stage before, and `inputs` are the step's `input_stamps`."""
+    plugin = origin(type(step))
+    if not (step.cacheable and plugin):  # Nor can its scores or any later step be reused.
+        return unique_key()
+    code = plugin, _code(type(step).__module__.partition(".")[0])
+    sources, corpora = find_options(step, Source), find_options(step, Corpus)
+    commits = [source.pinned() for source in sources], [corpus.pinned() for corpus in corpora]
+    leaked = [sorted(corpus.overlap().leaked) for corpus in corpora]
+    device = device_key() if step.uses_device else None
+    options = step.name, step.model_dump_json(), seed * step.seeded
+    return digest(before, options, code, inputs, commits, leaked, device)
+
+
+def unique_key() -> str:
+    """A key under which nothing is ever found again."""
+    return uuid4().hex
+
+
+def device_key() -> str:
+    """Names where and how forward passes run on this machine now. It imports torch."""
+    from workbench.checkpoint.device import describe_runtime
+
+    runtimes = list(map(describe_runtime, ("BF16", "F16", "F32")))
+    return digest(runtimes, compute.chosen().max_memory)
+
+
+def input_stamps(step: Step) -> list[Stamp]:
+    """The state of every local file that the step's options name, at any depth."""
+    options = find_options(step, (Corpus, Source, Path, str))
+    return stamps(sorted({file for option in options for file in _files_of(option)}))
+
+
+def _files_of(option: object) -> Iterator[Path]:
+    if isinstance(option, Corpus):
+        yield from option.files()
+    elif isinstance(option, Source):
+        if option.is_local:
+            yield from _files_of(option.path)
+            if option.path.is_file():  # A tokenizer's roles and class are in the files beside it.
+                yield from (*tokenizer_files(option.path.parent), option.path.parent / MODEL)
+    elif isinstance(option, Path) and option.is_dir():
+        yield from filter(Path.is_file, (found.path for found in scan(str(option))))
+    elif isinstance(option, Path | str) and os.path.isfile(option):  # noqa: PTH113  It takes any text.
+        yield Path(option)
 
 
 def _code(package: str) -> object:
@@ -62,4 +81,4 @@ def _code(package: str) -> object:
     ]
     now = stamps(sorted(files or [Path(inspect.getabsfile(module))]))
     # After an edit, a notebook may hold the old code or the new.
-    return now if all(changed < IMPORTED_NS for *_, changed in now) else uuid4().hex
+    return now if all(changed < IMPORTED_NS for *_, changed in now) else unique_key()

@@ -1,12 +1,12 @@
 """What a stage predicted for each window of text, so that no window is scored twice."""
 
-import platform
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.cache import store
+from workbench.cache.keys import device_key
 from workbench.cache.store import digest
 from workbench.vocab.merges import Ids
 
@@ -20,8 +20,8 @@ class Predictions(NamedTuple):
 
 class KnownPredictions:
     def __init__(self, stage_key: str) -> None:
-        # Another machine may compute in another type, which would show as a delta.
-        self._key = digest("predictions", stage_key, platform.node())
+        # Scores from another device or dtype would show as a delta.
+        self._key = digest("predictions", stage_key, device_key())
         self._known: dict[str, Predictions] = {}
         if arrays := store.read(self._key):
             bits, guesses = (np.split(arrays[name], arrays["ends"]) for name in Predictions._fields)

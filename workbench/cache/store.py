@@ -2,15 +2,16 @@
 
 import hashlib
 import os
-import shutil
+import re
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
+import psutil
 from platformdirs import user_cache_path
 
 from workbench import team
@@ -18,21 +19,15 @@ from workbench.errors import UsageError
 from workbench.files import replacing
 
 if TYPE_CHECKING:
-    from workbench.checkpoint.tensors import Table
+    from numpy.typing import NDArray
 
 _DEFAULT_GIGABYTES = 10
 _RESULTS, _UNFINISHED, _CONVERTED = "results", "unfinished", "converted"
-_IN_USE_SECONDS = 24 * 3600
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
-
-
-def stamps(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    """The time of the last change of status catches a copy that keeps its old date."""
-    stats = ((file, file.stat()) for file in files)
-    return [(str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats]
 
 
 def cache_folder() -> Path:
@@ -57,12 +52,13 @@ def converted_file(key: str) -> Path:
     return cache_folder() / _CONVERTED / f"{key}.safetensors"
 
 
-def read(key: str, names: Sequence[str] | None = None) -> "dict[str, Table] | None":
+def read(key: str, names: Sequence[str] | None = None) -> "dict[str, NDArray[Any]] | None":
     """None for an entry that is missing or damaged. The archive has a checksum for each array."""
-    return team.from_leader(lambda: _read(key, names))  # All must skip the same work.
+    return team.from_leader(lambda: read_alone(key, names))  # All must skip the same work.
 
 
-def _read(key: str, names: Sequence[str] | None) -> "dict[str, Table] | None":
+def read_alone(key: str, names: Sequence[str] | None = None) -> "dict[str, NDArray[Any]] | None":
+    """As `read`, for work that only this process does."""
     import numpy as np
 
     path = _path(key)
@@ -75,7 +71,7 @@ def _read(key: str, names: Sequence[str] | None) -> "dict[str, Table] | None":
     return arrays
 
 
-def write(key: str, arrays: "Mapping[str, Table]") -> None:
+def write(key: str, arrays: "Mapping[str, NDArray[Any]]") -> None:
     """A cache that cannot be written only costs time, so that is no error."""
     import numpy as np
 
@@ -92,8 +88,20 @@ def used_bytes() -> int:
 
 
 def clear() -> None:
+    """Deletes every entry. A run that is under way keeps its folders and what it is writing."""
     for name in (_RESULTS, _UNFINISHED, _CONVERTED):
-        shutil.rmtree(cache_folder() / name, ignore_errors=True)
+        for path in sorted((cache_folder() / name).rglob("*"), reverse=True):
+            with suppress(OSError):
+                if not path.is_dir():
+                    _delete(path)
+                elif time.time() - path.stat().st_ctime > _ABANDONED_SECONDS:
+                    path.rmdir()
+
+
+def _delete(path: Path) -> None:
+    writer = re.fullmatch(r"\..*\.(\d+)\.partial", path.name)
+    if not (writer and psutil.pid_exists(int(writer[1]))):
+        path.unlink(missing_ok=True)
 
 
 def _path(key: str) -> Path:
@@ -113,7 +121,7 @@ def _trim() -> None:
     room = size_cap()
     for stat, path in sorted(_files(), key=lambda file: -file[0].st_mtime_ns):
         room -= stat.st_size
-        # A run reads converted weights until it ends.
-        in_use = path.parent.name == _CONVERTED and time.time() - stat.st_mtime < _IN_USE_SECONDS
-        if room < 0 and not in_use:
-            path.unlink(missing_ok=True)
+        # Converting the source's weights anew for each run would cost more than the space.
+        recent = path.parent.name == _CONVERTED and time.time() - stat.st_mtime < _ABANDONED_SECONDS
+        if room < 0 and not recent:
+            _delete(path)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from workbench.check.finding import Finding, examples
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, examples
 from workbench.files import Json, read_json, read_text
+from workbench.finding import Finding
 from workbench.vocab.load import merge_pairs
 from workbench.vocab.pipeline import flatten
 from workbench.vocab.vocabulary import Vocabulary

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from workbench import stock
-from workbench.check import files, ids, text, weights
-from workbench.check.finding import Finding
+from workbench.check import files, text, weights
 from workbench.checkpoint.checkpoint import read_config
 from workbench.checkpoint.configs import GENERATION, MODEL, with_default_ids
+from workbench.checkpoint.id_checks import in_configs
 from workbench.errors import WorkbenchError
 from workbench.files import read_json
+from workbench.finding import Finding
 from workbench.source import Source
 from workbench.vocab.load import load_vocabulary
 
@@ -42,5 +43,5 @@ def _findings(source: Source) -> Iterator[Finding]:
         yield from files.in_side_files(folder, vocabulary)
         yield from text.in_vocabulary(vocabulary)
         yield from text.through_auto_tokenizer(folder, vocabulary)
-        yield from ids.in_configs(configs, vocabulary)
+        yield from in_configs(configs, vocabulary)
     yield from weights.in_tensors(source, defaults, vocabulary)

@@ -5,9 +5,9 @@ from pathlib import Path
 from unicodedata import normalize
 
 from workbench import stock
-from workbench.check.finding import Finding, examples
-from workbench.saving.probes import probes_for
-from workbench.saving.verify import lost_text
+from workbench.check.probes import probes_for
+from workbench.errors import examples
+from workbench.finding import Finding
 from workbench.vocab.statistics import unreachable_tokens
 from workbench.vocab.vocabulary import Vocabulary
 
@@ -30,6 +30,20 @@ def in_vocabulary(vocabulary: Vocabulary) -> Iterator[Finding]:
         yield Finding("warning", "unreachable", fault, "Add merges that make them, or drop them.")
 
 
+def in_round_trip(vocabulary: Vocabulary) -> Iterator[Finding]:
+    (back,) = vocabulary.decode(vocabulary.encode([_PLAIN]))
+    if back.strip() != _PLAIN:
+        fault = f"tokenizer.json gives {_PLAIN!r} back as {back!r}."
+        mend = "Give it the decoder that fits its pre-tokenizer."
+        yield Finding("error", "lost-text", fault, mend)
+
+
+def lost_text(probes: list[str], before: list[str], after: list[str]) -> list[tuple[str, str]]:
+    """The probes that came back whole before and do not now, each with what it comes back as."""
+    triples = zip(probes, before, after, strict=True)
+    return [(probe, back) for probe, kept, back in triples if kept == probe != back]
+
+
 def through_auto_tokenizer(folder: Path, vocabulary: Vocabulary) -> Iterator[Finding]:
     probes = [_PLAIN, *probes_for(vocabulary)]
     try:
@@ -40,11 +54,7 @@ def through_auto_tokenizer(folder: Path, vocabulary: Vocabulary) -> Iterator[Fin
         return
     ids = vocabulary.encode(probes)
     own = vocabulary.decode(ids)
-    if own[0].strip() != _PLAIN:
-        fault = f"tokenizer.json gives {_PLAIN!r} back as {own[0]!r}."
-        yield Finding(
-            "error", "lost-text", fault, "Give it the decoder that fits its pre-tokenizer."
-        )
+    yield from in_round_trip(vocabulary)
     lost = lost_text(probes, own, loaded["decoded"])
     other = [p for p, a, b in zip(probes, ids, loaded["ids"], strict=True) if a != b]
     if lost:

@@ -1,74 +1,103 @@
-"""The embedding and the head, against the config and the tokenizer."""
+"""A checkpoint's tensors, against its config, its tokenizer and its class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from workbench.check.finding import Finding, examples
+from workbench.check.model_class import against_class
 from workbench.checkpoint.checkpoint import EMBEDDING, HEAD, likeliest, same_values
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.checkpoint.rows import float_blocks
 from workbench.checkpoint.tensors import StoredTensor, find_tensors
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, examples
 from workbench.files import Json, read_json
+from workbench.finding import Finding
 from workbench.source import Source
 from workbench.vocab.vocabulary import Vocabulary
 
+Tensors = dict[str, StoredTensor]
+
 
 def in_tensors(source: Source, config: Json, vocabulary: Vocabulary | None) -> Iterator[Finding]:
-    """`config` has its class's defaults."""
+    """`config` has its class's defaults. From the hub, only the shards with tables are fetched."""
+    complete = source.is_local
     try:
-        tensors = find_tensors(source, f"{EMBEDDING.pattern}|{HEAD.pattern}")
+        tensors = find_tensors(source, "" if complete else f"{EMBEDDING.pattern}|{HEAD.pattern}")
     except WorkbenchError as error:
         yield Finding("error", "weights", str(error), "Download or save the weights again.")
         return
-    rows = text_config(config).get("vocab_size")
-    embedding, head = (likeliest(pattern, tensors, rows) for pattern in (EMBEDDING, HEAD))
+    embedding, head = _embedding_and_head(tensors, config)
     if not (embedding or head):
         fault = "None of the tensors is known as a token embedding."
         yield Finding("error", "weights", fault, "Save the whole model with transformers.")
         return
-    for name in filter(
-        tensors.__contains__, (embedding, head, head.removesuffix("weight") + "bias")
-    ):
-        yield from _in_table(name, tensors[name], rows)
+    tables = [n for n in (embedding, head, head.removesuffix("weight") + "bias") if n in tensors]
+    written = read_json(source.path / MODEL)
+    findings = list(in_tables(tensors, config, vocabulary, tables))
+    for finding in findings:
+        # Where only a class's default says so, a stored head that differs is meant.
+        meant = finding.kind == "tie-flag" and head and "tie_word_embeddings" not in written
+        yield replace(finding, level="warning") if meant and embedding else finding
+    if "tie-flag" not in (finding.kind for finding in findings):
+        shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        # A class may want more rows than vocab_size, so the counts only explain its objection.
+        if objections := list(against_class(written, shapes, complete=complete)):
+            yield from list(in_row_counts(tensors, config, tables)) or objections
+
+
+def in_tables(
+    tensors: Tensors, config: Json, vocabulary: Vocabulary | None, tables: Sequence[str]
+) -> Iterator[Finding]:
+    """Checks that the tables are finite, have a row for each token, and are tied as is said."""
+    embedding, head = _embedding_and_head(tensors, config)
+    for name in tables:
+        blocks = float_blocks(tensors[name].read())
+        finite = [np.isfinite(block).reshape(len(block), -1).all(1) for block in blocks]
+        if broken := np.flatnonzero(~np.concatenate(finite)).tolist():
+            fault = f"{name} is not finite in the rows {examples(broken)}."
+            yield Finding("error", "not-finite", fault, "Give those rows the mean of the others.")
     if vocabulary:
         yield from _without_rows(vocabulary, tensors[embedding or head].shape[0])
 
     tied = config.get("tie_word_embeddings", text_config(config).get("tie_word_embeddings", True))
     if tied and embedding and head and not same_values(tensors[embedding], tensors[head]):
         fault = f"tie_word_embeddings is true, but {head} differs, and some loaders ignore it."
-        written = "tie_word_embeddings" in read_json(source.path / MODEL)  # Or a class's default.
         yield Finding(
-            "error" if written else "warning",
-            "tie-flag",
-            fault,
-            "Set tie_word_embeddings to false in config.json.",
+            "error", "tie-flag", fault, "Set tie_word_embeddings to false in config.json."
         )
     if not tied and not (embedding and head):
-        fault = (
-            "tie_word_embeddings is false, but only one table is stored. The other will be noise."
-        )
+        fault = "tie_word_embeddings is false, but only one table is stored. The other is noise."
         yield Finding("error", "tie-flag", fault, "Set tie_word_embeddings to true in config.json.")
 
 
-def _in_table(name: str, tensor: StoredTensor, rows: int | None) -> Iterator[Finding]:
-    if rows not in (None, own := tensor.shape[0]):
-        fault = f"{name} has {own:,} rows, but config.json says {rows:,}."
-        yield Finding("error", "rows", fault, f"Set vocab_size to {own}, or resize the table.")
-    blocks = (np.isfinite(block).reshape(len(block), -1) for block in float_blocks(tensor.read()))
-    if broken := np.flatnonzero(~np.concatenate([block.all(1) for block in blocks])).tolist():
-        fault = f"{name} is not finite in the rows {examples(broken)}."
-        yield Finding("error", "not-finite", fault, "Give those rows the mean of the others.")
+def in_row_counts(tensors: Tensors, config: Json, tables: Sequence[str]) -> Iterator[Finding]:
+    rows = text_config(config).get("vocab_size")
+    for name in tables:
+        if rows not in (None, found := tensors[name].shape[0]):
+            fault = f"{name} has {found:,} rows, but config.json says {rows:,}."
+            yield Finding(
+                "error", "rows", fault, f"Set vocab_size to {found}, or resize the table."
+            )
+
+
+def _embedding_and_head(tensors: Tensors, config: Json) -> tuple[str, str]:
+    rows = text_config(config).get("vocab_size")
+    return likeliest(EMBEDDING, tensors, rows), likeliest(HEAD, tensors, rows)
 
 
 def _without_rows(vocabulary: Vocabulary, rows: int) -> Iterator[Finding]:
-    if beyond := vocabulary.pieces[rows:]:
-        # Gemma 3 has a special token without a row, which no text gives.
-        unused = all(vocabulary.added.get(p, {}).get("special") for p in beyond)
-        unused &= not set(beyond) & {
-            vocabulary.roles.get(f"{r}_token") for r in ("bos", "eos", "pad")
-        }
-        fault = f"These tokens have no row, and crash the model: {examples(beyond)}."
-        mend = f"Resize the tables to {len(vocabulary):,} rows, or remove the tokens."
-        yield Finding("warning" if unused else "error", "tokens-without-rows", fault, mend)
+    if not (beyond := vocabulary.pieces[rows:]):
+        return
+    # Gemma 3 has a special token without a row, which neither text nor its template gives.
+    in_roles = {vocabulary.roles.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+    templates = "".join(vocabulary.chat_templates.values())
+    used = any(
+        piece in in_roles
+        or piece in templates
+        or not vocabulary.added.get(piece, {}).get("special")
+        for piece in beyond
+    )
+    fault = f"These tokens have no row, and crash the model: {examples(beyond)}."
+    mend = f"Resize the tables to {len(vocabulary):,} rows, or remove the tokens."
+    yield Finding("error" if used else "warning", "tokens-without-rows", fault, mend)

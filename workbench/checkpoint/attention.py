@@ -27,6 +27,8 @@ def _attend(
 ) -> Any:
     length, mask = query.shape[2], attention_mask
     unusual = given.get("position_bias") is not None or (mask is not None and mask.shape[1] > 1)
+    causal = given.get("is_causal")
+    unusual |= not (getattr(module, "is_causal", True) if causal is None else causal)
     # Decoding stays with the stock kernel, so that its speed is the one that users will see.
     if length == 1 or length != key.shape[2] or unusual:
         return _fused(module, query, key, value, mask, **given)

@@ -16,7 +16,12 @@ Configs = dict[str, Json]
 # These only steer generation, so an entry whose token is gone goes with it.
 FILTERS = {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"}
 _ID_KEY = re.compile(r".*_token_(id|ids|index)")
-_ROW_COUNTS = ("vocab_size", "vocab_size_per_layer_input", "padded_vocab_size")
+ROW_COUNTS = (
+    "vocab_size",
+    "vocab_size_per_layer_input",
+    "padded_vocab_size",
+    "unpadded_vocab_size",
+)
 
 
 @dataclass(frozen=True)
@@ -103,8 +108,11 @@ def with_default_ids(configs: Configs, resolved: Json) -> Configs:
     return configs
 
 
-def set_rows(config: Json, rows: int, *, tied: bool) -> None:
-    text_config(config)["vocab_size"] = rows
+def set_rows(config: Json, rows: int | None, *, tied: bool) -> None:
+    """Sets the tie flag, and the row counts unless `rows` is None."""
     for level in (config, text_config(config)):
-        level.update({key: rows for key in _ROW_COUNTS if key in level})
         level["tie_word_embeddings"] = tied
+        if rows:
+            level.update({key: rows for key in ROW_COUNTS if key in level})
+    if rows:
+        text_config(config)["vocab_size"] = rows

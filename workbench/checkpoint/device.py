@@ -31,3 +31,21 @@ def _dtype(device: torch.device, stored: str) -> torch.dtype:
         return {"BF16": torch.bfloat16, "F16": torch.float16}.get(stored, torch.float32)
     fast = torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if fast and stored == "BF16" else torch.float32
+
+
+def describe_runtime(stored: str) -> dict[str, str]:
+    """Names the device, with its make, and the dtype: `{"device": "cpu (AVX2)", "dtype": ...}`."""
+    device, dtype = device_and_dtype(stored)
+    make = torch.backends.cpu.get_cpu_capability()
+    if device.type != "cpu":
+        make = getattr(torch.get_device_module(device), "get_device_name", str)(device)
+    return {"device": f"{device.type} ({make})", "dtype": str(dtype).removeprefix("torch.")}
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """An accelerator's free memory, with what torch holds in reserve. MPS tells none."""
+    if device.type not in ("cuda", "xpu"):
+        return None
+    module = torch.get_device_module(device)
+    spare = module.memory_reserved(device) - module.memory_allocated(device)
+    return int(module.mem_get_info(device)[0] + spare)

@@ -18,9 +18,14 @@ from workbench.checkpoint.device import device_and_dtype
 from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
 from workbench.files import Json
+from workbench.stock.worker import NO_HUB_KERNELS
 
 if TYPE_CHECKING:
     from workbench.subject import Subject
+
+
+_STAGES_ON_DEVICE = 2
+"""A student and its teacher, or the base and the stage that is scored beside it."""
 
 
 class Network:
@@ -48,18 +53,25 @@ class Network:
                 own, values = self._names[short_name(name)], self._tensor(subject.weight(name))
                 placement.set_weight(self.model, own, values, Path(self._spill.name))
             self._stand_ins = subject.stand_ins
-        if subject not in self._tables:
-            self._tables[subject] = {
-                name: torch.nn.Parameter(self._tensor(table), requires_grad=False)
-                for name, table in subject.tables.items()
-            }
+        tables = self._tables_of(subject)
         head = (subject.head_name, self.model.get_output_embeddings(), "weight")
         for name, module, attribute in (*self._slots, head):
-            setattr(module, attribute, self._tables[subject][name])
+            setattr(module, attribute, tables[name])
             if isinstance(module, torch.nn.Embedding):
                 module.num_embeddings, module.padding_idx = subject.rows, None
-        self.model.config.get_text_config().vocab_size = subject.rows
+        self.model.config.get_text_config().vocab_size = len(tables[subject.head_name])
         return self.model
+
+    def _tables_of(self, subject: "Subject") -> dict[str, torch.nn.Parameter]:
+        """Only the latest few stages keep theirs on the device, so a study cannot fill it."""
+        tables = self._tables.pop(subject, None)
+        for oldest in list(self._tables)[: max(0, len(self._tables) + 1 - _STAGES_ON_DEVICE)]:
+            del self._tables[oldest]
+        self._tables[subject] = tables or {
+            name: torch.nn.Parameter(self._tensor(subject.weight(name)), requires_grad=False)
+            for name in {*subject.table_names, subject.head_name}
+        }
+        return self._tables[subject]
 
     def module_of(self, tensor: str) -> torch.nn.Module:
         return self.model.get_submodule(self._names[short_name(tensor)].rpartition(".")[0])
@@ -92,13 +104,12 @@ def _load(checkpoint: Checkpoint, spill: str) -> transformers.PreTrainedModel:
         loader: Any = transformers.AutoModelForCausalLM
         if with_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             loader = transformers.AutoModelForImageTextToText
-        # A config can name kernels to fetch from the hub, which would be the model's code.
-        kernels = {"attn_implementation": None, "experts_implementation": None}
-        options: Json = {"dtype": dtype, "trust_remote_code": False, **kernels}
+        options: Json = {"dtype": dtype, "trust_remote_code": False, **NO_HUB_KERNELS}
         size = dtype.itemsize * sum(tensor.size for tensor in checkpoint.tensors.values())
         if not (whole := placement.fits(size, device)):
             with torch.device("meta"):
-                empty = loader.from_config(deepcopy(config), **options)
+                settings = {key: v for key, v in options.items() if key != "use_kernels"}
+                empty = loader.from_config(deepcopy(config), **settings)
             options |= {"device_map": placement.device_map(empty, device), "offload_folder": spill}
         loaded = loader.from_pretrained(
             checkpoint.folder, config=config, output_loading_info=True, **options

@@ -5,16 +5,22 @@ import zipfile
 from pathlib import Path
 from pickle import UnpicklingError
 
-from workbench.cache.store import converted_file, digest, stamps
+from workbench.cache.store import converted_file, digest
 from workbench.errors import WorkbenchError
-from workbench.files import replacing
+from workbench.files import replacing, stamps
 
 
 def as_safetensors(path: Path) -> Path:
     converted = converted_file(digest(stamps([path])))
     if not converted.exists():
-        with replacing(converted) as partial:
-            _convert(path, partial)
+        try:
+            with replacing(converted) as partial:
+                _convert(path, partial)
+        except OSError as error:
+            raise WorkbenchError(
+                f"Cannot convert {path} into {converted.parent}: {error.strerror}. "
+                "Set WORKBENCH_CACHE to a folder with room."
+            ) from None
     os.utime(converted)
     return converted
 

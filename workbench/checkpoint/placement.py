@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from workbench import compute, team
+from workbench.checkpoint.device import free_bytes
 
 _WEIGHTS_SHARE = 0.8
 """Of a device's free memory. Activations need the rest."""
@@ -15,8 +16,8 @@ _WEIGHTS_SHARE = 0.8
 
 def fits(size: int, device: torch.device) -> bool:
     room = compute.chosen().max_memory
-    if room is None and device.type in ("cuda", "xpu"):
-        room = _WEIGHTS_SHARE * torch.get_device_module(device).mem_get_info(device)[0]
+    if room is None and (free := free_bytes(device)) is not None:
+        room = int(_WEIGHTS_SHARE * free)
     return room is None or size <= room
 
 
@@ -25,7 +26,8 @@ def device_map(empty: Any, device: torch.device) -> dict[str, int | str]:
 
     `empty` is the model on the meta device. The tables stay on `device`, as stages swap them.
     """
-    accelerate = compute.import_accelerate("A model that is larger than its device")
+    import accelerate
+
     number = torch.empty(0, device=device).device.index or 0
     main: int | str = device.type if device.type in ("cpu", "mps") else number
     tables = [empty.get_input_embeddings(), empty.get_output_embeddings()]

@@ -62,21 +62,35 @@ def stop_ids(configs: Configs, vocabulary: Vocabulary) -> set[int]:
 def stop_twins(
     configs: Configs, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]
 ) -> set[int]:
-    """A token with a copy of a stop token's row ties with it, and would be generated instead."""
+    """A token with a copy of a stop token's row ties with it, and may be generated instead."""
     stops = stop_ids(configs, vocabulary)
     stop_rows = {sources[id_][0] for id_ in stops if len(sources[id_]) == 1}
     return {i for i, rows in enumerate(sources) if len(rows) == 1 and rows[0] in stop_rows} - stops
 
 
+def add_stops(configs: Configs, vocabulary: Vocabulary, added: set[int]) -> None:
+    """Lists more stop tokens in both configs, since engines differ in which one they read."""
+    if not added:
+        return
+    holders = [s.holder for s in id_settings(configs) if s.key == "eos_token_id"]
+    present = sorted(stop_ids(configs, vocabulary))
+    for holder in (*holders, text_config(configs[MODEL]), *filter(None, [configs.get(GENERATION)])):
+        listed = holder.get("eos_token_id")
+        listed = present if listed is None else listed if isinstance(listed, list) else [listed]
+        holder["eos_token_id"] = [*listed, *sorted(added.difference(listed))]
+
+
 def suppress(configs: Configs, vocabulary: Vocabulary, barred: set[int]) -> None:
-    """Have `generate` never write these tokens, and always be free to stop."""
-    stops = stop_ids(configs, vocabulary)
+    """Has `generate` never write these tokens, and always be free to write the EOS."""
     if not barred and GENERATION not in configs:
         return
     # Once this file exists, generate takes no ids from config.json.
     model = configs[MODEL] | text_config(configs[MODEL])
     ids = {f"{role}_id": model[f"{role}_id"] for role in ROLES[:3] if f"{role}_id" in model}
-    generation = configs.setdefault(GENERATION, ids)
-    suppressed = (barred | set(generation.pop("suppress_tokens", None) or ())) - stops
+    generation = configs.setdefault(GENERATION, deepcopy(ids))
+    suppressed = barred | set(generation.pop("suppress_tokens", None) or ())
+    suppressed.discard(vocabulary.role_id("eos_token"))
+    if (stops := stop_ids(configs, vocabulary)) <= suppressed:
+        suppressed -= stops
     if suppressed:
         generation["suppress_tokens"] = sorted(suppressed)

@@ -2,8 +2,11 @@
 
 import json
 import math
+import mmap
+import os
 import re
 import struct
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,9 +28,31 @@ _PICKLED_FILE = "pytorch_model.bin"
 FLOATS: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
 
 
+class WeightFile:
+    """A file that is held open, so that its weights can be read after it is deleted or replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def view(self, start: int, size: int) -> NDArray[np.uint8]:
+        """Maps these bytes read-only. They take memory only while the array is held."""
+        if not size:
+            return np.empty(0, np.uint8)
+        before = start % mmap.ALLOCATIONGRANULARITY
+        try:
+            mapped = mmap.mmap(
+                self._descriptor, before + size, access=mmap.ACCESS_READ, offset=start - before
+            )
+        except ValueError:
+            raise WorkbenchError(f"{self.path} was cut short during the run.") from None
+        return np.frombuffer(mapped, np.uint8, size, before)
+
+
 @dataclass(frozen=True)
 class StoredTensor:
-    file: Path
+    file: WeightFile
     dtype: str
     shape: tuple[int, ...]
     start: int
@@ -41,9 +66,10 @@ class StoredTensor:
         """A read-only view of the file. Only the rows that are used get loaded."""
         if self.dtype not in FLOATS:
             raise WorkbenchError(
-                f"{self.file} holds a tensor of the unsupported type {self.dtype}."
+                f"{self.file.path} holds a tensor of the unsupported type {self.dtype}."
             )
-        return np.asarray(np.memmap(self.file, FLOATS[self.dtype], "r", self.start, self.shape))
+        data = self.file.view(self.start, self.nbytes)
+        return np.frombuffer(data, FLOATS[self.dtype]).reshape(self.shape)
 
 
 def short_name(name: str) -> str:
@@ -62,8 +88,8 @@ def find_tensors(source: Source, wanted: str = "") -> dict[str, StoredTensor]:
             paths = [source.path / file for file in files]
             if missing := next((path for path in paths if not path.is_file()), None):
                 raise WorkbenchError(f"{missing} is missing, though {index.name} lists it.")
-            paths = paths if single == SINGLE_FILE else list(map(as_safetensors, paths))
-            return {name: tensor for path in paths for name, tensor in _read_header(path).items()}
+            readable = paths if single == SINGLE_FILE else map(as_safetensors, paths)
+            return {name: t for path in readable for name, t in _read_header(path).items()}
     other = next(
         (f" GGUF, as in {file.name}, is no source." for file in source.path.glob("*.gguf")), ""
     )
@@ -85,13 +111,13 @@ def _read_header(path: Path) -> dict[str, StoredTensor]:
         safe_open(path, framework="numpy")  # It validates the header, but does not give offsets.
     except SafetensorError as error:
         raise WorkbenchError(f"{path} is damaged or incomplete: {error}") from None
-    with path.open("rb") as file:
-        (length,) = struct.unpack("<Q", file.read(8))
-        header = json.loads(file.read(length))
+    file = WeightFile(path)
+    (length,) = struct.unpack("<Q", file.view(0, 8).tobytes())
+    header = json.loads(file.view(8, length).tobytes())
     header.pop("__metadata__", None)
     tensors = {}
     for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
         start, end = entry["data_offsets"]
         shape = tuple(entry["shape"])
-        tensors[name] = StoredTensor(path, entry["dtype"], shape, 8 + length + start, end - start)
+        tensors[name] = StoredTensor(file, entry["dtype"], shape, 8 + length + start, end - start)
     return tensors

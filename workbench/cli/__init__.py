@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from io import TextIOWrapper
 from pathlib import Path
 
 import typer
@@ -47,6 +48,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # Nothing need be collected at the end.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _use_utf8()
     arguments = [argument for argument in sys.argv[1:] if argument != "--no-plugins"]
     if arguments != sys.argv[1:]:
         os.environ[NO_PLUGINS] = "1"  # The processes that the app starts find it too.
@@ -55,6 +57,15 @@ def main() -> None:
     except (WorkbenchError, OSError) as error:
         print(visible(without_secrets(error)), file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
+
+
+def _use_utf8() -> None:
+    """A Windows code page or the C locale could not carry tokens, paths or the app's recipe."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if isinstance(sys.stdin, TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
 
 
 def _with_command(arguments: list[str]) -> list[str]:

@@ -29,12 +29,11 @@ def inspect(
     from workbench.cli.output import print_report
     from workbench.display.monitor import Monitor
     from workbench.evaluation.measure import inspect_model
-    from workbench.evaluation.texts import read_texts
 
     source = checked(Source, model, "MODEL")
-    texts = read_texts(_settings(text, documents)) if text else {}
+    settings = _settings(text or [], documents)
     with Monitor() as monitor:
-        inspect_model(source, texts, monitor)
+        inspect_model(source, settings, monitor)
     print_report(monitor.report, as_json=as_json, full=True)
 
 

@@ -58,7 +58,6 @@ def run(
     from workbench.runs import folder, runner
     from workbench.runs.plan import prepare
 
-    out = out.expanduser() if out else folder.new_folder(document.path)
     # Whatever a plugin prints is progress, and must not mix with the result.
     with Monitor() as monitor, redirect_stdout(sys.stderr):
         plan = prepare(valid, evaluate=not no_eval, listener=monitor)
@@ -66,6 +65,7 @@ def run(
             if not dry_run:
                 runner.assist(plan)
             return
+        out = out.expanduser() if out else folder.new_folder(document.path, create=not dry_run)
         report = None if dry_run else runner.execute(plan, out, force=force, listener=monitor)
     if report is None:
         folder.check_folder(out, plan.base.checkpoint.folder, force=force)
@@ -75,12 +75,11 @@ def run(
 
 
 def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
-    from workbench.recipe.bounds import MOST_CHARACTERS
     from workbench.recipe.bundled import own_or_bundled
     from workbench.recipe.document import RecipeDocument, from_yaml
 
     document = (
-        RecipeDocument.parse(sys.stdin.read(MOST_CHARACTERS + 1))
+        RecipeDocument.parse(_read_stdin())
         if str(path) == "-"
         else RecipeDocument.read(own_or_bundled(path))
     )
@@ -94,6 +93,15 @@ def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument
             )
         document.override(key.strip(), from_yaml(value, f"--set {key}"), f"--set {key}")
     return document
+
+
+def _read_stdin() -> str:
+    from workbench.recipe.bounds import MOST_CHARACTERS
+
+    try:
+        return sys.stdin.read(MOST_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise UsageError("The recipe on standard input is not UTF-8 text.") from None
 
 
 def _print_plan(plan: "Plan", out: Path, as_json: bool) -> None:

@@ -26,7 +26,7 @@ def progress_bar(share: float, width: int) -> str:
 
 def signed_bar(value: float, low: float, high: float, width: int) -> str:
     """A bar to the left or right of an axis at zero, on a scale from `low` to `high`."""
-    scale = (width - 1) / (high - low)
+    scale = max(width - 1, 0) / (high - low or 1)
     left, size = round(-low * scale), round(abs(value) * scale)
     return f"{'█' * size * (value < 0):>{left}}│{'█' * size * (value > 0)}"
 

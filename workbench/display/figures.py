@@ -9,13 +9,19 @@ from rich.text import Text
 
 from workbench.display.text import megabytes, plain
 from workbench.files import Json
-from workbench.report import Report
+from workbench.report import Report, verdict_of
 
-NEGLIGIBLE_DELTA = 0.001
-VERDICT_STYLES = {"better": "green", "WORSE": "bold red", "same": "dim", "": ""}
+VERDICT_STYLES = {
+    "better": "green",
+    "WORSE": "bold red",
+    "same": "dim",
+    "unclear": "yellow",
+    "": "",
+}
 LEGENDS = {
     "bits per byte": "Lower is better. After each score stand its delta against the base, "
-    "and half the width of that delta's 95% interval. With few documents, it is too narrow.",
+    "and half the width of that delta's 95% interval. A delta is unclear where that "
+    "interval shows neither a change nor that there is none: score more documents.",
     "mean delta over seeds": "With the standard deviation between the seeds.",
     "group ratios": "One group's mean delta over another's, its 95% interval, and on which side of "
     "the threshold that lies. It is undefined where the divisor's interval holds zero.",
@@ -209,7 +215,8 @@ def score_cell(figures: Json, running: bool, stepwise: bool = False) -> Text:
         cell.append(f" {delta:+z.3f}", VERDICT_STYLES[word])
         if interval:
             low, high = interval
-            cell.append(f" ±{(high - low) / 2:.3f}", "dim").append(f" {word}", VERDICT_STYLES[word])
+            cell.append(f" ±{(high - low) / 2:.3f}", "dim")
+        cell.append(f" {word}", VERDICT_STYLES[word])
     return cell.append("…" * (figures["scored"] < figures["documents"]), "dim")
 
 
@@ -227,11 +234,8 @@ def speed_cell(figures: Json) -> Text:
 
 
 def verdict(delta: float, interval: tuple[float, float] | None) -> str:
-    if interval is None:
-        return ""
-    if interval[0] <= 0 <= interval[1] or abs(delta) < NEGLIGIBLE_DELTA:
-        return "same"
-    return "WORSE" if delta > 0 else "better"
+    """The verdict as it is shown, with the one that needs attention in capitals."""
+    return verdict_of(delta, interval).replace("worse", "WORSE")
 
 
 def columns(rows: list[Json]) -> list[str]:
@@ -250,6 +254,7 @@ def provenance(report: Report) -> list[str]:
     facts = {
         "Saved": report.outputs,
         "Made with": [f"{name} {version}" for name, version in report.versions.items()],
+        "Computed on": list(report.runtime.values()),
     }
     return [f"{label}: {', '.join(names)}" for label, names in facts.items() if names]
 

@@ -1,4 +1,9 @@
-"""The uncertainty of a difference in bits per byte, and of a ratio of such differences."""
+"""The uncertainty of a difference in bits per byte, and of a ratio of such differences.
+
+A plain percentile bootstrap is far too narrow for a few documents. So the interval is the
+jackknife's standard error times the larger of two critical values: Student's, and that of a
+symmetric bootstrap-t, which grows where a few documents carry the whole difference.
+"""
 
 from collections.abc import Sequence
 
@@ -8,11 +13,12 @@ from numpy.typing import NDArray
 from workbench.files import Json
 
 RESAMPLES = 2000
+_LEVEL = 0.95
 _DRAWS_AT_ONCE = 1 << 20
 
 Floats = NDArray[np.float64]
 Pair = tuple[Floats, Floats]
-"""A stage's and the base's row of bits and bytes for each document."""
+"""A stage's and the base's bits and bytes for each document, each `[documents, 2]`."""
 
 
 def difference(stage: Floats, base: Floats) -> float:
@@ -24,14 +30,16 @@ def paired_interval(stage: Floats, base: Floats, seed: int) -> tuple[float, floa
     """The 95% interval of the difference. One document gives none."""
     if len(stage) < 2:
         return None
-    return _interval(_resampled(stage, base, np.random.default_rng(seed)))
+    delta = difference(stage, base)
+    half_width = _half_width(stage, base, np.random.default_rng(seed))
+    return delta - half_width, delta + half_width
 
 
 def group_ratio(above: Sequence[Pair], below: Sequence[Pair], threshold: float, seed: int) -> Json:
     """The mean delta of the domains `above`, over that of those `below`."""
     generator = np.random.default_rng(seed)
     tops, bottoms = (
-        np.mean([_resampled(*pair, generator) for pair in group], axis=0)
+        np.mean([_plausible_deltas(*pair, generator) for pair in group], axis=0)
         for group in (above, below)
     )
     top, bottom = (float(np.mean([difference(*p) for p in group])) for group in (above, below))
@@ -46,17 +54,47 @@ def group_ratio(above: Sequence[Pair], below: Sequence[Pair], threshold: float, 
     return figures | {"ratio": top / bottom, "interval": (low, high), "verdict": verdict}
 
 
-def _resampled(stage: Floats, base: Floats, generator: np.random.Generator) -> Floats:
-    """Both sides get the same resampled documents, so a document's difficulty cancels out."""
-    count, columns, deltas = len(stage), np.hstack([stage, base]).T, []
+def _half_width(stage: Floats, base: Floats, generator: np.random.Generator) -> float:
+    """Both sides have the same documents, so a document's difficulty cancels out."""
+    count = len(stage)
+    left_out = _without_each(stage) - _without_each(base)  # [documents]
+    influence = (count - 1) * (left_out.mean() - left_out)
+    error = influence.std(ddof=1) / count**0.5
+    if not error:
+        return 0.0
+    statistics = []
     step = max(1, _DRAWS_AT_ONCE // count)
     for done in range(0, RESAMPLES, step):
-        drawn = generator.integers(count, size=(min(step, RESAMPLES - done), count))
-        bits, size, base_bits, base_size = (column[drawn].sum(axis=1) for column in columns)
-        deltas.append(bits / np.maximum(size, 1) - base_bits / np.maximum(base_size, 1))
-    return np.concatenate(deltas)
+        drawn = influence[generator.integers(count, size=(min(step, RESAMPLES - done), count))]
+        errors = drawn.std(axis=1, ddof=1) / count**0.5  # [resamples]
+        varied = errors > 1e-6 * error
+        statistics.append(np.abs(drawn.mean(axis=1))[varied] / errors[varied])
+    bootstrapped = np.quantile(np.concatenate(statistics), _LEVEL)
+    return float(error * max(bootstrapped, _student_critical_value(count - 1)))
+
+
+def _without_each(rows: Floats) -> Floats:
+    """Bits per byte with each document left out in turn."""
+    rest: Floats = rows.sum(axis=0) - rows
+    return np.asarray(rest[:, 0] / np.maximum(rest[:, 1], 1))
+
+
+def _student_critical_value(freedom: int) -> float:
+    """With t = sqrt(freedom) tan(angle), the angle has the density cos(angle) ** (freedom - 1)."""
+    edges = np.linspace(0, min(np.pi / 2, 10 / freedom**0.5), 2001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return float(freedom**0.5 * np.tan(np.interp(_LEVEL * mass[-1], mass, edges[1:])))
+
+
+def _plausible_deltas(stage: Floats, base: Floats, generator: np.random.Generator) -> Floats:
+    """Draws from the t distribution that has the difference's interval. `[RESAMPLES]`"""
+    delta, freedom = difference(stage, base), len(stage) - 1
+    if not freedom:
+        return np.full(RESAMPLES, delta)
+    scale = _half_width(stage, base, generator) / _student_critical_value(freedom)
+    return delta + scale * generator.standard_t(freedom, RESAMPLES)
 
 
 def _interval(values: Floats) -> tuple[float, float]:
-    low, high = np.quantile(values, [0.025, 0.975])
+    low, high = np.quantile(values, [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2])
     return float(low), float(high)

@@ -10,8 +10,10 @@ from workbench.evaluation.metrics import measure_all
 from workbench.evaluation.scored import Document, Scored
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
 from workbench.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
+from workbench.files import Json
 from workbench.recipe.schema import EvalSettings, Ratio
-from workbench.subject import Subject
+from workbench.report import verdict_of
+from workbench.subject import Subject, isolated
 from workbench.vocab.statistics import text_statistics
 
 # Rounds start small, so that first figures come at once, and grow to fill batches.
@@ -40,6 +42,7 @@ class Comparison:
         self._parents.append(parent)
         self._stages.append(Scored(subject, key, self._stages[0].subject if stage else subject))
         fits = partial(_fits, subject)
+        measured = team.from_leader(partial(self._measure, stage, subject))
         for name, documents in self._windows.items():
             for windows in documents:
                 parts = [part for window in windows for part in halve_to_fit(window, fits)]
@@ -50,11 +53,19 @@ class Comparison:
             before = self._tokens.setdefault(name, figures["tokens"])
             if stage:
                 figures["tokens_saved"] = 1 - figures["tokens"] / max(before, 1)
-            if metrics := self._settings.metrics:
-                self._emit(Progress(stage=stage, label=f"measuring metrics on {name}"))
-                measure = partial(measure_all, metrics, subject, self._texts[name])
-                figures["metrics"] = team.from_leader(measure)
+            if measured:
+                figures["metrics"] = measured[name]
             self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
+
+    def _measure(self, stage: int, subject: Subject) -> Json:
+        """The plugins' metrics, by domain."""
+        measured: Json = {}
+        if metrics := self._settings.metrics:
+            with isolated(subject) as copy:
+                for name, documents in self._texts.items():
+                    self._emit(Progress(stage=stage, label=f"measuring metrics on {name}"))
+                    measured[name] = measure_all(metrics, copy, documents)
+        return measured
 
     def score(self, stages: Sequence[int]) -> None:
         """Score what these stages still lack.
@@ -70,10 +81,14 @@ class Comparison:
                 self._predict(group)
             finally:  # What a stopped run has scored serves the next one.
                 for stage in group:
-                    self._stages[stage].known.save()
+                    self._stages[stage].save()
         for stage in behind:
-            for name in self._windows:
-                self._conclude(stage, name)
+            figures = {name: self._conclude(stage, name) for name in self._windows}
+            if unmet := [name for name in figures if figures[name].get("new_tokens_seen") == 0]:
+                text = (
+                    f"No new token occurs in {', '.join(unmet)}, so those scores do not test any."
+                )
+                self._note_once(stage, text)
             for ratio in self._settings.ratios if stage else ():
                 self._tell_ratio(stage, ratio)
         self._told.update(behind)
@@ -131,28 +146,32 @@ class Comparison:
         if documents:
             yield documents
 
-    def _publish(self, stage: int, name: str) -> int:
-        """Gives the number of bytes that the stage's tokenizer dropped."""
+    def _publish(self, stage: int, name: str) -> Json:
         own, base, previous = (self._stages[n] for n in (stage, 0, self._parents[stage]))
         ready = [d for d in self._windows[name] if own.has(d) and base.has(d)]
         figures = own.figures(ready)
         if stage:
             figures["delta"], figures["interval"] = own.delta(base, ready, self._seed)
+            figures["verdict"] = verdict_of(figures["delta"], figures["interval"])
         if previous is not base and all(map(previous.has, ready)):
             figures["step_delta"], figures["step_interval"] = own.delta(previous, ready, self._seed)
         self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
-        return int(figures["dropped_bytes"])
+        return figures
 
-    def _conclude(self, stage: int, name: str) -> None:
-        if (dropped := self._publish(stage, name)) and (stage, name) not in self._noted:
-            self._noted.add((stage, name))
-            text = (
-                f"The tokenizer drops {dropped:,} bytes of {name}. They are not counted as scored."
-            )
+    def _note_once(self, stage: int, text: str) -> None:
+        if (stage, text) not in self._noted:
+            self._noted.add((stage, text))
             self._emit(Note(stage=stage, text=text))
+
+    def _conclude(self, stage: int, name: str) -> Json:
+        figures = self._publish(stage, name)
+        if dropped := figures["dropped_bytes"]:
+            text = f"The tokenizer drops {dropped:,} bytes of {name}. They earn it no credit."
+            self._note_once(stage, text)
         for other in sorted({0, self._parents[stage]}) if stage else ():
             worst = self._stages[stage].worst(self._stages[other], self._windows[name])
             self._emit(WorstDocuments(stage=stage, domain=name, against=other, documents=worst))
+        return figures
 
     def _tell_ratio(self, stage: int, ratio: Ratio) -> None:
         own, base, domains = self._stages[stage], self._stages[0], self._settings.domains.items()

@@ -6,19 +6,23 @@ from workbench.cache.keys import model_key
 from workbench.checkpoint.configs import MODEL, text_config
 from workbench.errors import WorkbenchError
 from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.texts import Texts, as_read_by, read_texts
+from workbench.evaluation.texts import read_texts, skipped_files
 from workbench.events import DomainFigures, Event, Finished, Note, Started, Statistics
 from workbench.files import read_json
 from workbench.recipe.schema import EvalSettings
+from workbench.registry import library_versions
 from workbench.source import Source
 from workbench.subject import Subject
 from workbench.vocab.load import load_vocabulary
 from workbench.vocab.statistics import text_statistics, vocabulary_statistics
 
 
-def inspect_model(source: Source, texts: Texts, emit: Callable[[Event], None]) -> None:
+def inspect_model(source: Source, settings: EvalSettings, emit: Callable[[Event], None]) -> None:
     """A tokenizer alone will do. Of weights that are at hand, the headers add the sizes."""
+    texts = read_texts(settings) if settings.domains else {}
     emit(Started(model=source.name, stages=["base"]))
+    for text in skipped_files(domain.text for domain in settings.domains.values()):
+        emit(Note(stage=0, text=text))
     subject = None
     if any(source.path.glob("model*.safetensors")):
         try:
@@ -29,7 +33,7 @@ def inspect_model(source: Source, texts: Texts, emit: Callable[[Event], None]) -
     rows = text_config(read_json(source.path / MODEL, optional=True)).get("vocab_size")
     stats = subject.statistics() if subject else vocabulary_statistics(vocabulary)
     emit(Statistics(stage=0, stats=stats | ({"rows": rows} if rows else {})))
-    for name, documents in as_read_by(vocabulary, texts).items():
+    for name, documents in texts.items():
         emit(DomainFigures(stage=0, domain=name, figures=text_statistics(vocabulary, documents)))
     emit(Finished(outcome="done"))
 
@@ -39,16 +43,25 @@ def evaluate_models(
 ) -> None:
     """`sources` has each model with the name of its column."""
     texts = read_texts(settings)
-    emit(Started(model=sources[0][1].name, stages=[name for name, _ in sources]))
     subjects = [Subject.load(source) for _, source in sources]
-    comparison = Comparison(as_read_by(subjects[0].vocabulary, texts), settings, 0, emit)
+    emit(
+        Started(
+            model=sources[0][1].name,
+            stages=[name for name, _ in sources],
+            versions=library_versions(),
+            runtime=subjects[0].checkpoint.runtime,
+        )
+    )
+    for text in skipped_files(domain.text for domain in settings.domains.values()):
+        emit(Note(stage=0, text=text))
+    comparison = Comparison(texts, settings, 0, emit)
     for stage, subject in enumerate(subjects):
         emit(Statistics(stage=stage, stats=subject.statistics()))
-        comparison.add(subject, model_key(subject.checkpoint.source), max(stage - 1, 0))
+        comparison.add(subject, model_key(subject.checkpoint), max(stage - 1, 0))
     for stage, subject in enumerate(subjects):
         comparison.score([stage])
         if not settings.speed:  # One body in memory at a time, unless they must take turns.
-            vars(subject.checkpoint).pop("network", None)
+            subject.checkpoint.release_network()
     if settings.speed:
         comparison.time_generation()
     emit(Finished(outcome="done"))

@@ -21,6 +21,7 @@ class Scored:
     def __init__(self, subject: Subject, key: str, first: Subject) -> None:
         """A token is new if the model `first` lacks it."""
         self.subject, self.known = subject, KnownPredictions(key)
+        self._base = first.vocabulary
         self._scores: dict[str, Score] = {}
         self._is_new = np.zeros(subject.rows, np.bool_)
         if subject.vocabulary is not first.vocabulary:
@@ -29,6 +30,11 @@ class Scored:
 
     def has(self, document: Document) -> bool:
         return all(window in self._scores or window in self.known for window in document)
+
+    def save(self) -> None:
+        """Caches the predictions so far, unless they may be those of weights that have changed."""
+        self.subject.checkpoint.check_unchanged()
+        self.known.save()
 
     def figures(self, documents: list[Document]) -> Json:
         total = Score(*self._rows(documents).sum(axis=0).tolist())
@@ -40,6 +46,7 @@ class Scored:
         }
         if self._is_new.any():
             figures["false_new_rate"] = total.false_new / max(total.tokens, 1)
+            figures["new_tokens_seen"] = int(total.new_tokens)
         if total.new_tokens:
             figures["new_top1"] = total.new_correct / total.new_tokens
         return figures
@@ -72,7 +79,9 @@ class Scored:
         """A row with the fields of `Score` for each document."""
         vocabulary = self.subject.vocabulary
         for window in (w for document in documents for w in document if w not in self._scores):
-            self._scores[window] = summarize(vocabulary, self._is_new, window, self.known[window])
+            self._scores[window] = summarize(
+                vocabulary, self._base, self._is_new, window, self.known[window]
+            )
         return np.array(
             [np.sum([self._scores[w] for w in document], axis=0) for document in documents]
         )

@@ -35,7 +35,7 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
     budget = min(budget, sum(map(len, encoded)) // (_LEAST_BATCHES * team.size()))
     batches = list(_batches(encoded, budget))
     sequences = [[encoded[place] for place in batch] for batch in batches]
-    shares = team.divided(partial(in_streams, decoder, _score_batch), sequences)
+    shares = team.divided(partial(in_streams, decoder, _score_within_memory), sequences)
     for batch, scored in zip(batches, shares, strict=True):
         for place, result in zip(batch, scored, strict=True):
             results[place] = result
@@ -59,6 +59,22 @@ def _batches(encoded: list[list[int]], budget: int) -> Iterator[list[int]]:
             batch.append(place)
     if batch:
         yield batch
+
+
+def _score_within_memory(decoder: Decoder, sequences: list[list[int]]) -> list[Predictions]:
+    """Halves a batch for which the device has no room."""
+    try:
+        return _score_batch(decoder, sequences)
+    except torch.OutOfMemoryError:
+        if len(sequences) == 1:
+            raise WorkbenchError(
+                f"{decoder.device} has no room to score {len(sequences[0]):,} tokens. "
+                "Lower eval.window or --max-memory."
+            ) from None
+    # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+    middle = len(sequences) // 2
+    halves = (sequences[:middle], sequences[middle:])
+    return [result for half in halves for result in _score_within_memory(decoder, half)]
 
 
 @torch.inference_mode()

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
+from transformers import LogitsProcessorList
 
 from workbench.evaluation.bootstrap import paired_interval
 from workbench.evaluation.texts import cut
 from workbench.files import Json
+from workbench.forward.decoder import Decoder
 from workbench.subject import Subject
 
 PASSAGES = 16
@@ -52,15 +54,20 @@ def generation_speeds(
     return figures
 
 
-@torch.inference_mode()
 def _decoding_seconds(subject: Subject, text: str) -> float:
-    """Greedy decoding with a cache, except that the text's own token is fed back each time."""
-    model = subject.torch_model()
-    ids = [subject.start_id, *subject.vocabulary.encode([text])[0]][:-1]
-    cache = None
+    """Greedy decoding by `generate`, except that the text's own token is chosen each time."""
+    (ids,) = subject.vocabulary.encode([text])
+
+    def force_text(written: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        scores[0, ids[written.shape[1] - 1]] = torch.inf
+        return scores
+
+    decoder = Decoder(subject)
     began = time.perf_counter()
-    for token in torch.tensor(ids, device=model.device).view(-1, 1, 1):
-        output = model(input_ids=token, past_key_values=cache, use_cache=True)
-        cache = output.past_key_values
-        output.logits.argmax().item()  # This also waits for an accelerator.
+    if ids:
+        settings = {"do_sample": False, "num_beams": 1, "eos_token_id": None}
+        forced = LogitsProcessorList([force_text])
+        decoder.generate(
+            [[subject.start_id]], max_new_tokens=len(ids), logits_processor=forced, **settings
+        )
     return max(time.perf_counter() - began, 1e-9)

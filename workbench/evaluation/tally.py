@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,6 @@ from workbench.vocab.vocabulary import Vocabulary
 class Score(NamedTuple):
     bits: float
     bytes: int
-    """Only those that the tokenizer kept."""
     dropped_bytes: int
     tokens: int
     correct: int
@@ -23,21 +23,36 @@ class Score(NamedTuple):
 
 
 def summarize(
-    vocabulary: Vocabulary, is_new: NDArray[np.bool_], window: str, predicted: Predictions
+    vocabulary: Vocabulary,
+    base: Vocabulary,
+    is_new: NDArray[np.bool_],
+    window: str,
+    predicted: Predictions,
 ) -> Score:
-    """`is_new` has an entry for each row of the model."""
+    """Scores a window over the bytes that the `base` keeps, so that all stages divide alike.
+
+    A tokenizer that drops more than the base has less to predict, and must not look better for it.
+    It pays for each such byte as for one that is written out. `is_new` is `[rows]`.
+    """
     (ids,) = vocabulary.encode([window])
-    # A tokenizer that drops text has less to predict, and must not look better for it.
+    dropped = _dropped_bytes(vocabulary, window, ids)
+    base_dropped = (
+        dropped if base is vocabulary else _dropped_bytes(base, window, *base.encode([window]))
+    )
+    bits = float(predicted.bits.sum()) + 8 * max(0, dropped - base_dropped)
+    hits, new = predicted.guesses == ids, is_new[ids]
+    counts = (int(c.sum()) for c in (hits, new, hits & new, ~hits & is_new[predicted.guesses]))
+    return Score(bits, len(window.encode()) - base_dropped, dropped, len(ids), *counts)
+
+
+def _dropped_bytes(vocabulary: Vocabulary, window: str, ids: list[int]) -> int:
+    """Composing accents, as an NFC normalizer does, drops nothing."""
     unknown = vocabulary.ids.get(vocabulary.pipeline.bpe["unk_token"])
     (back,) = vocabulary.decode([[id_ for id_ in ids if id_ != unknown]])
-    size = len(window.encode())
-    # What is left of a character that lost a byte decodes as U+FFFD.
-    kept = min(size, len((back if "\ufffd" in window else back.replace("\ufffd", "")).encode()))
-    hits, new = predicted.guesses == ids, is_new[ids]
-    counts = (hits, new, hits & new, ~hits & is_new[predicted.guesses])
-    return Score(
-        float(predicted.bits.sum()), kept, size - kept, len(ids), *(int(c.sum()) for c in counts)
-    )
+    if "\ufffd" not in window:  # What is left of a character that lost a byte decodes as U+FFFD.
+        back = back.replace("\ufffd", "")
+    before, after = (len(normalize("NFC", text).encode()) for text in (window, back))
+    return min(max(0, before - after), len(window.encode()))
 
 
 def loss_on_text(

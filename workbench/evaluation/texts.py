@@ -1,60 +1,59 @@
 """The text that is scored: each domain's documents, cut into windows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from workbench.corpus import Corpus
+from workbench.errors import examples
+from workbench.files import stamps
+from workbench.reading.overlap import EvaluationText, Overlap
+from workbench.reading.records import Chat
 from workbench.recipe.schema import EvalSettings
-
-if TYPE_CHECKING:
-    from workbench.vocab.vocabulary import Vocabulary
 
 Texts = dict[str, list[str]]
 """The documents of each domain."""
 
 SAMPLE = Path(__file__).with_name("sample")
-_TELLING_LINE = 100
-"""A shorter line, such as a heading, recurs by chance."""
 
 
 def read_texts(settings: EvalSettings) -> Texts:
+    """Of a chat, only the dialogue is scored: its template would dilute a delta."""
     corpora = {name: domain.text for name, domain in settings.domains.items()}
     corpora = corpora or {f.stem: Corpus([str(f)]) for f in sorted(SAMPLE.glob("*.txt"))}
-    return {name: list(islice(c.documents(), settings.documents)) for name, c in corpora.items()}
+    return {
+        name: [
+            d.dialogue() if isinstance(d, Chat) else d for d in corpus.sample(settings.documents)
+        ]
+        for name, corpus in corpora.items()
+    }
 
 
-def as_read_by(vocabulary: "Vocabulary", texts: Texts) -> Texts:
-    """All stages are scored on the same bytes, so chats go through the base's template."""
-    from workbench.chat import through_template
+def skipped_files(corpora: Iterable[Corpus]) -> list[str]:
+    """A note for each corpus whose folders hold more than text."""
+    lists = (corpus.skipped() for corpus in corpora)
+    return [f"Not read as text: {examples(names, str, most=10)}." for names in lists if names]
 
-    return {name: list(through_template(vocabulary, own)) for name, own in texts.items()}
 
+class OverlapFinder:
+    """Finds evaluation text in corpora. It reads each once, or again if its files change."""
 
-class Overlap:
-    """Finds a corpus's documents that hold evaluation text: a whole document or a long line."""
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self._found: dict[object, Overlap] = {}
 
-    def __init__(self, settings: EvalSettings) -> None:
-        self._settings, self._found = settings, dict[tuple[str, ...], frozenset[str]]()
-
-    def __call__(self, corpus: Corpus) -> frozenset[str]:
-        if self._settings.domains and (key := tuple(corpus.root)) not in self._found:
-            self._found[key] = frozenset(filter(self._is_shared, corpus.documents()))
-        return self._found.get(tuple(corpus.root), frozenset())
-
-    def _is_shared(self, document: str) -> bool:
-        return document in self._scored or not self._scored.isdisjoint(_long_lines(document))
+    def __call__(self, corpus: Corpus) -> Overlap:
+        if not self._texts:
+            return Overlap()
+        key = (*corpus.root, *stamps(corpus.files()))
+        if key not in self._found:
+            self._found[key] = self._evaluation_text.overlap(corpus.documents())
+        return self._found[key]
 
     @cached_property
-    def _scored(self) -> set[str]:
-        documents = list(chain.from_iterable(read_texts(self._settings).values()))
-        return {*documents, *chain.from_iterable(map(_long_lines, documents))}
-
-
-def _long_lines(document: str) -> Iterator[str]:
-    return (line for line in document.split("\n") if len(line) >= _TELLING_LINE)
+    def _evaluation_text(self) -> EvaluationText:
+        return EvaluationText(chain.from_iterable(self._texts.values()))
 
 
 def cut(text: str, size: int) -> Iterator[str]:

@@ -14,6 +14,7 @@ from workbench.recipe.document import RecipeDocument
 from workbench.registry import Registry
 from workbench.runs.plan import prepare
 from workbench.step import Context
+from workbench.vocab.counting import count_tokens
 
 _POINTS = 33
 
@@ -34,19 +35,26 @@ def curve(give: Give, recipe: str) -> None:
     if (subject := load_last([stage.key for stage in plan.stages[1:]], plan.base)) is None:
         raise WorkbenchError("The curve starts from the earlier steps' result. Run them first.")
     with TemporaryDirectory() as folder:
-        context = Context(valid.seed, len(valid.steps), tell, Path(folder).joinpath, Path(folder))
+        context = Context(
+            valid.seed,
+            len(valid.steps),
+            tell,
+            Path(folder).joinpath,
+            Path(folder),
+            plan.find_overlap,
+        )
         ranking = valid.steps[-1].step.rank_tokens(subject, context)
     assert ranking
     ranked, least = ranking
     row_bytes = sum(table[0].nbytes for table in subject.tables.values())
-    before = {name: sum(map(len, subject.vocabulary.encode(d))) for name, d in plan.texts.items()}
+    before = {name: count_tokens(subject.vocabulary, d).sum() for name, d in plan.texts.items()}
     sizes = _round_sizes(least, len(ranked))
     give({"sizes": sizes})
     # Places with more trailing zeros in binary come first, which halves the gaps each time.
     for place in sorted(range(len(sizes)), key=lambda place: -(place & -place or _POINTS)):
         smaller = subject.vocabulary.subset(sorted(ranked[: sizes[place]]))
         growth = {
-            name: sum(map(len, smaller.encode(documents))) / max(before[name], 1) - 1
+            name: float(count_tokens(smaller, documents).sum() / max(before[name], 1) - 1)
             for name, documents in plan.texts.items()
         }
         saved = row_bytes * (subject.rows - sizes[place])

@@ -9,6 +9,7 @@ from workbench.evaluation.texts import read_texts
 from workbench.explore.stages import Give, Stage, find_stage, spelt
 from workbench.files import Json
 from workbench.recipe.schema import EvalSettings
+from workbench.vocab.counting import count_tokens
 from workbench.vocab.statistics import by_length, script_label
 from workbench.vocab.vocabulary import Vocabulary
 
@@ -93,11 +94,11 @@ class Browser:
         return "in the source model", None
 
     @cached_property
-    def _counts(self) -> dict[Vocabulary, Counter[int]]:
+    def _counts(self) -> dict[Vocabulary, list[int]]:
         texts = read_texts(EvalSettings.model_validate_json(self._evaluation))
         documents = list(chain.from_iterable(texts.values()))
         both = {self.stage.vocabulary, self.stage.base.vocabulary}
-        return {one: Counter(chain.from_iterable(one.encode(documents))) for one in both}
+        return {one: count_tokens(one, documents).tolist() for one in both}
 
 
 def _tree(vocabulary: Vocabulary, id_: int) -> list[object]:

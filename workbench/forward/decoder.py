@@ -1,6 +1,7 @@
 """Forward passes that read, patch or stop at a layer, on any decoder that transformers loads."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from copy import deepcopy
@@ -15,7 +16,9 @@ from torch.nn.functional import linear, pad
 from transformers import GenerationConfig
 
 from workbench.checkpoint.configs import GENERATION
+from workbench.checkpoint.device import free_bytes
 from workbench.errors import WorkbenchError
+from workbench.forward.logits import Transform, logit_transform
 from workbench.subject import Subject
 
 FINAL = -1
@@ -27,6 +30,11 @@ _ACCELERATOR_PACK_TOKENS = 2048
 _SHAPE_STEP = 32
 _BLOCK_VALUES = {"cpu": 1 << 19}
 _ACCELERATOR_BLOCK_VALUES = 1 << 28
+_BYTES_A_LOGIT = 40
+"""A logit is held in several copies, of 10 bytes in all, and may take a quarter of what is free."""
+_LOCAL_ATTENTION = re.compile(
+    r"sliding_window(_size)?|(attention_)?window(_size)?|attention_chunk_size"
+)
 
 Tokens = Sequence[int]
 
@@ -58,7 +66,14 @@ class Decoder:
         twin, model = Decoder(self.subject), self._present()
         own = deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
         twin._model, twin._present = own, lambda: own
+        if not isinstance(self._logit_transform, partial):  # That one would run this model.
+            twin._logit_transform = self._logit_transform
         return twin
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self._model.dtype
+        return dtype
 
     @property
     def depth(self) -> int:
@@ -138,7 +153,7 @@ class Decoder:
 
     def logit_blocks(self, states: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """The logits of a few tokens at a time. All at once would not fit the processor's cache."""
-        head, budget = self.head, _BLOCK_VALUES.get(self.device.type, _ACCELERATOR_BLOCK_VALUES)
+        head, budget = self.head, self._block_values()
         count, step = len(states), max(256, 2 ** int(math.log2(budget / max(len(states), 1))))
         states = pad(states.to(head.weight.dtype), (0, 0, 0, -count % _SHAPE_STEP))
         for start in range(0, len(head.weight), step):
@@ -147,18 +162,19 @@ class Decoder:
             yield block, self.finish(linear(states, head.weight[block], bias)[:count].float())
 
     def finish(self, products: Tensor) -> Tensor:
-        """Some models cap or scale what their head gives. Their own code does it here too."""
-        return products if self._head_is_final else self._planted(products)
+        """Applies the cap or scale that some models put on what their head gives."""
+        return self._logit_transform(products)
 
     @cached_property
-    def _head_is_final(self) -> bool:
-        planted = torch.linspace(-20, 20, 9, device=self.device)[None]
-        return torch.equal(self._planted(planted), planted)
+    def _logit_transform(self) -> Transform:
+        return logit_transform(self._present())
 
-    def _planted(self, products: Tensor) -> Tensor:
-        any_token = torch.zeros((1, 1), dtype=torch.long, device=self.device)
-        with self.head.register_forward_hook(lambda *_: products.clone()[None]):
-            return torch.as_tensor(self._model(input_ids=any_token, use_cache=False).logits[0])
+    def _block_values(self) -> int:
+        """How many logits to hold at once."""
+        if self.device.type in _BLOCK_VALUES:
+            return _BLOCK_VALUES[self.device.type]
+        free = free_bytes(self.device)
+        return min(_ACCELERATOR_BLOCK_VALUES, max(1, free // _BYTES_A_LOGIT) if free else 1 << 24)
 
     @cached_property
     def _layers(self) -> torch.nn.ModuleList:
@@ -217,8 +233,10 @@ class Decoder:
     def _can_pack(self) -> bool:
         """Recurrent layers ignore the mask, and it would override a short sliding window."""
         room = _PACK_TOKENS.get(self.device.type, _ACCELERATOR_PACK_TOKENS)
-        limits = (self.subject.context_length, self.subject.text_config.get("sliding_window"))
-        if any(limit and limit < room for limit in limits):
+        config = self.subject.text_config
+        windows = (value for key, value in config.items() if _LOCAL_ATTENTION.fullmatch(key))
+        limits = (self.subject.context_length, *windows)
+        if any(isinstance(limit, int) and 0 < limit < room for limit in limits):
             return False
         last = self.subject.rows // 2
         prefix, group = [last - 9, last - 8], [[last - 1, last - 2, last - 3], [last - 4, last - 5]]

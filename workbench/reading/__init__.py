@@ -1,1 +1,1 @@
-"""The formats that users have their text in. `workbench/corpus.py` picks among them."""
+"""The formats that users have their text in. `formats.py` picks among them."""

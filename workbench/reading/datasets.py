@@ -38,15 +38,18 @@ def local_folder(source: str) -> Path | None:
     return path if (path := Path(_parse(source)[0])).is_absolute() else None
 
 
-def commit(source: str) -> str:
+def pinned(source: str) -> str:
+    """The same source, with the commit that a hub name stands for now as its revision."""
+    if local_folder(source):
+        return source
     from huggingface_hub import dataset_info
 
     name, settings = _parse(source)
     try:
-        revision = settings.get("revision")
-        return "" if local_folder(source) else str(dataset_info(name, revision=revision).sha)
+        commit = dataset_info(name, revision=settings.get("revision")).sha
     except Exception as error:
         raise WorkbenchError(f"Cannot read the dataset {name}: {error}") from None
+    return f"{PREFIX}{name}?{urlencode(settings | {'revision': commit})}"
 
 
 def stream(source: str, wanted: str) -> Iterator[str]:

@@ -1,17 +1,17 @@
-"""Text in a field of records: JSON Lines and Parquet, and what all such formats share."""
+"""The text or the chat in a field of a record, whatever the format; and Parquet files."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Self, TextIO
 
-import orjson
-
 from workbench.errors import WorkbenchError, did_you_mean
-from workbench.files import Json, open_text
+from workbench.files import Json
 
 LONGEST_RECORD = 20_000_000
-USUAL_FIELDS = ("text", "messages")
+USUAL_FIELDS = ("text", "messages", "conversations", "conversation")
+_SHAREGPT_KEYS = {"from": "role", "value": "content"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _PARQUET_ROWS = 256
 
 
@@ -26,6 +26,11 @@ class Chat(str):
         chat = super().__new__(cls, "\n".join(text for text in said if isinstance(text, str)))
         chat.messages, chat.place = messages, place
         return chat
+
+    def dialogue(self) -> str:
+        """What was said, without the system prompt unless that is all."""
+        turns = Chat([m for m in self.messages if m.get("role") not in ("system", "developer")])
+        return str(turns if turns.strip() else self)
 
 
 def find_field(names: Collection[str], wanted: str) -> str | None:
@@ -53,48 +58,57 @@ def text_of(record: object, wanted: str, place: str) -> str:
     if (key := find_field(record, wanted)) is None:
         raise no_field(place, record, wanted)
     if record[key] is None and not wanted:  # A table of both kinds has both fields in each row.
-        key = find_field(record, "messages") or key
+        filled = [name for name, value in record.items() if value is not None]
+        key = find_field(filled, "") or key
     value = record[key]
+    text: str
     if isinstance(value, list):
-        if not all(map(_is_message, value)):
-            raise WorkbenchError(f"{place}: each of '{key}' needs a 'role' and a 'content'.")
-        return Chat(value, place)
-    if not isinstance(value, str | None):
+        text = Chat([_message(message, f"{place}: '{key}'") for message in value], place)
+    elif isinstance(value, str | None):
+        text = value or ""
+    else:
         raise WorkbenchError(f"{place}: '{key}' is not a string.")
-    if len(value or "") > LONGEST_RECORD:
-        raise _too_long(place)
-    return value or ""
+    if len(text) > LONGEST_RECORD:
+        raise too_long(place)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise WorkbenchError(f"{place}: '{key}' holds half of a surrogate pair.") from None
+    return text
 
 
-def _is_message(message: object) -> bool:
-    if not (isinstance(message, dict) and "role" in message):
-        return False
-    return isinstance(message.get("content"), str) or "tool_calls" in message
+def _message(written: object, place: str) -> Json:
+    """Restates an OpenAI or a ShareGPT message as a `role` and a string for `content`."""
+    items = written.items() if isinstance(written, dict) else ()
+    message = {
+        _SHAREGPT_KEYS.get(key.lower(), key.lower()): value
+        for key, value in items
+        if value is not None
+    }
+    content = message.get("content", "" if "tool_calls" in message else None)
+    if isinstance(content, list):
+        content = "".join(map(_text_of_part, content))
+    if not (isinstance(message.get("role"), str) and isinstance(content, str)):
+        raise WorkbenchError(f"{place} has a message without a 'role' and a 'content'.")
+    role = message["role"].lower()
+    return message | {"role": _SHAREGPT_ROLES.get(role, role), "content": content}
 
 
-def _too_long(place: str) -> WorkbenchError:
+def _text_of_part(part: object) -> str:
+    """An image or a sound has none."""
+    text = part.get("text") if isinstance(part, dict) else part
+    return text if isinstance(text, str) else ""
+
+
+def too_long(place: str) -> WorkbenchError:
     return WorkbenchError(f"{place}: this record is over {LONGEST_RECORD:,} characters. Split it.")
 
 
 def bounded_lines(file: TextIO, path: Path) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, LONGEST_RECORD + 1), ""), 1):
         if len(line) > LONGEST_RECORD:
-            raise _too_long(f"{path}:{number}")
+            raise too_long(f"{path}:{number}")
         yield line
-
-
-def json_lines(path: Path, wanted: str) -> Iterator[str]:
-    with open_text(path) as file:
-        for number, line in enumerate(bounded_lines(file, path), 1):
-            if line.isspace():
-                continue
-            try:
-                record = orjson.loads(line)
-            except orjson.JSONDecodeError as error:
-                raise WorkbenchError(
-                    f"{path}:{number}: not JSON Lines, one object a line: {error.msg}."
-                ) from None
-            yield text_of(record, wanted, f"{path}:{number}")
 
 
 def parquet(path: Path, wanted: str) -> Iterator[str]:

@@ -28,7 +28,7 @@ from pydantic import (
 from workbench.corpus import Corpus
 from workbench.errors import did_you_mean
 from workbench.metric import Metric
-from workbench.options import ONE_OR_MANY
+from workbench.options import ONE_OR_MANY, map_options
 from workbench.registry import Registry
 from workbench.source import Source
 from workbench.step import Step
@@ -74,10 +74,6 @@ class StepEntry(_Section):
     @field_serializer("step")
     def _all_options(self, step: Step) -> Any:
         return step.model_dump(mode="json", by_alias=True)
-
-    def pinned(self) -> Self:
-        sources = {key: value.pinned() for key, value in self.step if isinstance(value, Source)}
-        return self.model_copy(update={"step": self.step.model_copy(update=sources)})
 
 
 def is_enabled(entry: Any) -> bool:
@@ -194,10 +190,9 @@ class Recipe(_Section):
 
     def pinned(self) -> Self:
         """The same recipe, with each hub name tied to the commit that it stands for now."""
-        steps = [entry.pinned() for entry in self.steps]
-        variants = {name: [entry.pinned() for entry in own] for name, own in self.variants.items()}
-        pinned = {"model": self.model.pinned(), "steps": steps, "variants": variants}
-        return self.model_copy(update=pinned)
+        kinds: tuple[type[Source | Corpus], ...] = (Source, Corpus)
+        pinned: Self = map_options(self, kinds, lambda value: value.pinned())
+        return pinned
 
     def to_data(self) -> dict[str, Any]:
         """Plain data with every default written out."""

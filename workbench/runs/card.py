@@ -2,14 +2,15 @@
 
 import re
 
+from workbench.checkpoint.side_files import belongs_to
 from workbench.display.markdown import escape
 from workbench.files import read_text
-from workbench.recipe.schema import Recipe
 from workbench.report import Stage
+from workbench.subject import Subject
 
 
-def model_card(recipe: Recipe, chain: list[Stage]) -> str:
-    source = recipe.model
+def model_card(subject: Subject, chain: list[Stage]) -> str:
+    source = subject.checkpoint.source
     metadata = [
         "library_name: transformers",
         "pipeline_tag: text-generation",
@@ -17,8 +18,8 @@ def model_card(recipe: Recipe, chain: list[Stage]) -> str:
     ]
     if not source.is_local:
         metadata.append(f"base_model: {source.name}")
-    if (source.path / "README.md").is_file():
-        header = read_text(source.path / "README.md").partition("\n---")[0]
+    if (card := source.path / "README.md").is_file() and belongs_to(source.path, card):
+        header = read_text(card).partition("\n---")[0]
         metadata += re.findall(r"^license\w*: *[^\s>|].*", header, re.MULTILINE)
     stages = [f"| {escape(s.step)} | {s.stats['vocab_size']:,} |" for s in chain]
     lines = [

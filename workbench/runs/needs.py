@@ -1,6 +1,8 @@
 """The disk space and memory that a run will take, estimated before it starts."""
 
 import shutil
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +43,9 @@ def check_needs(plan: Plan, folder: Path) -> Needs:
             "free. Make room, or choose another --out."
         )
 
-    free_memory = psutil.virtual_memory().available + psutil.swap_memory().free
+    free_memory = (
+        min(psutil.virtual_memory().available, _container_limit()) + psutil.swap_memory().free
+    )
     memory = _LIBRARIES_BYTES + _COPIES_OF_TABLES * tables
     if plan.texts or any(step.runs_model for step in steps):
         weights = _weights_in_memory(plan, free_memory)
@@ -56,6 +60,13 @@ def check_needs(plan: Plan, folder: Path) -> Needs:
             )
         memory += _TORCH_BYTES + weights
     return Needs(disk, free_disk, memory, free_memory)
+
+
+def _container_limit() -> int:
+    """psutil gives the host's memory, though a container or a cluster's job may use less."""
+    with suppress(OSError, ValueError):
+        return int(Path("/sys/fs/cgroup/memory.max").read_text(encoding="ascii"))
+    return sys.maxsize
 
 
 def _weights_in_memory(plan: Plan, free: int) -> int:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from workbench.cache.keys import model_key, step_key
+from workbench.cache.keys import input_stamps, model_key, step_key
 from workbench.cache.store import size_cap
+from workbench.corpus import Corpus
 from workbench.errors import UsageError, WorkbenchError, describe
-from workbench.evaluation.texts import Overlap, Texts, as_read_by, read_texts
+from workbench.evaluation.texts import OverlapFinder, Texts, read_texts
 from workbench.events import Event, Place, Progress
+from workbench.files import Stamp
+from workbench.options import find_options, map_options
 from workbench.recipe.schema import Recipe, StepEntry
 from workbench.registry import credit
 from workbench.step import Step
@@ -27,8 +30,8 @@ class PlannedStage:
     """None for the base."""
     depth: int = 0
     seed: int = 0
-    held_out: frozenset[str] = frozenset()
-    """The documents of the step's corpora that hold evaluation text."""
+    inputs: list[Stamp] = field(default_factory=list)
+    """The state of the step's files that `key` stands for."""
 
     @property
     def name(self) -> str:
@@ -41,9 +44,15 @@ class Plan:
     base: Subject
     texts: Texts
     """Empty when nothing is to be scored."""
+    find_overlap: OverlapFinder
     stages: list[PlannedStage]
     ends: dict[str, list[int]]
     """Each variant's last stage, under each seed. A plain recipe is one variant with no name."""
+
+    @property
+    def uses_device(self) -> bool:
+        steps = (stage.entry.step for stage in self.stages if stage.entry)
+        return bool(self.texts) or any(step.uses_device or step.runs_model for step in steps)
 
 
 def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]) -> Plan:
@@ -54,14 +63,17 @@ def prepare(recipe: Recipe, *, evaluate: bool, listener: Callable[[Event], None]
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model)
-    return Plan(recipe, base, as_read_by(base.vocabulary, texts), *_stages(recipe, base))
+    # A recipe's own domains stay out of its corpora without scoring too, for the same model.
+    finder = OverlapFinder(texts or (read_texts(recipe.eval) if recipe.eval.domains else {}))
+    chains = {"steps": recipe.steps, "variants": recipe.variants}
+    recipe = recipe.model_copy(update=map_options(chains, Corpus, lambda c: c.excluding(finder)))
+    return Plan(recipe, base, texts, finder, *_stages(recipe, base))
 
 
 def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str, list[int]]]:
-    stages, vocabularies = [PlannedStage(model_key(recipe.model))], [base.vocabulary]
+    stages, vocabularies = [PlannedStage(model_key(base.checkpoint))], [base.vocabulary]
     numbers: dict[object, int] = {}
     ends: dict[str, list[int]] = {}
-    overlap = Overlap(recipe.eval)
     for seed in recipe.seeds or [recipe.seed]:
         for variant, own in (recipe.variants or {"": []}).items():
             number, chain = 0, [*recipe.steps, *own]
@@ -78,13 +90,13 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
                     seed=seed if seeded and len(recipe.seeds) > 1 else None,
                 )
                 with blaming(depth, entry.step, place.variant):
+                    inputs = input_stamps(step)  # Before the check, which may read them.
                     step.check(base, vocabularies[parent])
                     vocabularies.append(step.foresee(vocabularies[parent]))
-                    for corpus in step.corpora():
+                    for corpus in find_options(step, Corpus):
                         next(corpus.documents())  # A wrong field or format shows at once.
-                    held_out = frozenset[str]().union(*map(overlap, step.corpora()))
-                    key = step_key(stages[parent].key, step, seed, held_out)
-                stages.append(PlannedStage(key, place, entry, depth, seed, held_out))
+                    key = step_key(stages[parent].key, step, seed, inputs)
+                stages.append(PlannedStage(key, place, entry, depth, seed, inputs))
             if twin := next((v for v, own in ends.items() if number in own and v != variant), None):
                 raise UsageError(f"The variants '{twin}' and '{variant}' have the same steps.")
             place = stages[number].place

@@ -4,31 +4,30 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 from workbench.display.html import report_html
 from workbench.display.lines import PlainLines
 from workbench.display.markdown import report_markdown
 from workbench.errors import without_secrets
 from workbench.events import Event, Finished
-from workbench.files import write_text
 from workbench.report import Report, fold
 from workbench.runs import folder as files
 
 
 class Recorder:
-    def __init__(self, folder: Path, listener: Callable[[Event], None]) -> None:
+    def __init__(self, claim: files.Claim, listener: Callable[[Event], None]) -> None:
         self.report = Report()
-        self._folder, self._listener = folder, listener
+        self._claim = claim
+        self._listener = listener
         self._lines = PlainLines(self.log)
 
     def emit(self, event: Event) -> None:
         line = event.model_dump_json()  # An event that cannot be written must not enter the report.
         self.report = fold(self.report, event)
         if isinstance(event, Finished):  # Whoever sees this event will look for the reports.
-            write_text(self._folder / files.REPORT, self.report.model_dump_json(indent=2) + "\n")
-            write_text(self._folder / files.SUMMARY, report_markdown(self.report))
-            write_text(self._folder / files.PAGE, report_html(self.report))
+            self._claim.write_text(files.REPORT, self.report.model_dump_json(indent=2) + "\n")
+            self._claim.write_text(files.SUMMARY, report_markdown(self.report))
+            self._claim.write_text(files.PAGE, report_html(self.report))
         self._append(files.EVENTS, line)
         self._lines.show(self.report, event)
         self._listener(event)
@@ -38,7 +37,7 @@ class Recorder:
 
     def _append(self, name: str, line: str) -> None:
         """On a full disk, half a line would spoil the next one too."""
-        path = self._folder / name
+        path = self._claim.work / name
         size = path.stat().st_size if path.exists() else 0
         try:
             with path.open("a", encoding="utf-8", errors="backslashreplace") as file:

@@ -7,20 +7,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from workbench import team
+from workbench.cache import stages
+from workbench.cache.keys import input_stamps, unique_key
 from workbench.cache.store import scratch_folder
+from workbench.check.model_class import checking_ahead
+from workbench.corpus import Corpus
 from workbench.errors import describe
 from workbench.evaluation.comparison import Comparison
+from workbench.evaluation.texts import skipped_files
 from workbench.events import (
     Event,
     FileSaved,
     Finished,
     Note,
     Progress,
+    Rekeyed,
     StageDone,
     Started,
     Statistics,
 )
-from workbench.files import write_text
+from workbench.files import flush
+from workbench.options import find_options
 from workbench.recipe.document import to_yaml
 from workbench.report import Report
 from workbench.runs import folder as files
@@ -41,9 +48,12 @@ def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event]
     """Run the plan into `folder`. Once it has started, a failure is told in the report."""
     with files.claim(folder, plan.base.checkpoint.folder, force=force) as claim:
         check_needs(plan, folder)  # By now, what an unfinished run left behind is gone.
-        recorder = Recorder(claim.work, listener)
+        recorder = Recorder(claim, listener)
         try:
-            with ShardWriter(plan.base, claim.work / files.BODY) as shards:
+            with (
+                checking_ahead(plan.base, in_process=plan.uses_device),
+                ShardWriter(plan.base, claim.work / files.BODY) as shards,
+            ):
                 subjects = _run_stages(plan, claim, recorder)
                 check_limits(plan, recorder.report)
                 name = _save(plan, subjects, claim, recorder, shards)
@@ -62,12 +72,40 @@ def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event]
 def assist(plan: Plan) -> None:
     """A process that does not lead its team runs the same stages, and keeps nothing."""
     with TemporaryDirectory(prefix="workbench-") as name:
-        folder = Path(name)
-        _run_stages(plan, files.Claim(folder, folder), Recorder(folder, lambda _: None))
+        claim = files.Claim(Path(name), Path(name))
+        _run_stages(plan, claim, Recorder(claim, lambda _: None))
 
 
 def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subject]:
-    recipe, emit, versions = plan.recipe, recorder.emit, versions_for(plan.recipe)
+    recipe, emit = plan.recipe, recorder.emit
+    _announce(plan, claim, emit)
+    comparison = Comparison(plan.texts, recipe.eval, recipe.seed, emit)
+    subjects: list[Subject] = []
+    for number, stage in enumerate(plan.stages):
+        began = time.monotonic()
+        emit(Progress(stage=number, label="working"))
+        subject, scored, cached = plan.base, plan.base, False
+        if stage.entry:
+            with blaming(stage.depth, stage.entry.step, stage.place.variant):
+                before = subjects[stage.place.parent]
+                subject, scored, cached = _step(plan, number, before, claim, recorder)
+        subjects.append(subject)
+        # An export has recorded the size of its file, which wins.
+        stats = subject.statistics() | recorder.report.stages[number].stats
+        emit(Statistics(stage=number, stats=stats))
+        if plan.texts:
+            comparison.add(scored, recorder.report.keys[number], stage.place.parent)
+            if number or len(plan.stages) == 1:  # The base is scored beside the first step.
+                comparison.score(range(number + 1))
+        emit(StageDone(stage=number, seconds=round(time.monotonic() - began, 2), cached=cached))
+    if plan.texts and recipe.eval.speed:
+        comparison.time_generation()
+    return subjects
+
+
+def _announce(plan: Plan, claim: files.Claim, emit: Callable[[Event], None]) -> None:
+    """Emits what is known before the first stage, and writes the pinned recipe."""
+    recipe, versions = plan.recipe, versions_for(plan.recipe)
     emit(
         Started(
             model=recipe.model.name,
@@ -76,41 +114,49 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
             keys=[stage.key for stage in plan.stages],
             places=[stage.place for stage in plan.stages],
             versions=versions,
+            runtime=plan.base.checkpoint.runtime if plan.uses_device else {},
         )
     )
-    for text in differences(recipe.versions, versions):
+    domains = find_options(recipe.eval, Corpus) if plan.texts else []
+    for text in differences(recipe.versions, versions) + skipped_files(domains):
         emit(Note(stage=0, text=text))
-    pinned = recipe.pinned().to_data() | {"versions": versions}
-    write_text(claim.work / files.RECIPE, to_yaml(pinned))
-    comparison = Comparison(plan.texts, recipe.eval, recipe.seed, emit)
-    subjects: list[Subject] = []
-    for number, stage in enumerate(plan.stages):
-        began, subject, restored = time.monotonic(), plan.base, None
-        emit(Progress(stage=number, label="working"))
-        context = _context(plan, number, claim, emit)
-        if shared := len(context.held_out):
-            context.note(f"Evaluation text occurs in {shared:,} of its corpus's documents.")
-        if stage.entry:
-            step, before = stage.entry.step, subjects[stage.place.parent]
-            with blaming(stage.depth, step, stage.place.variant):
-                restored = restore_stage(before, context, stage.key)
-                subject = restored or run_stage(step, before, context, stage.key)
-        subjects.append(subject)
-        # A step's own figures win, such as the size of the file that it wrote.
-        stats = subject.statistics() | recorder.report.stages[number].stats
-        emit(Statistics(stage=number, stats=stats))
-        if plan.texts:
-            comparison.add(context.scored or subject, stage.key, stage.place.parent)
-            if number or len(plan.stages) == 1:  # The base is scored beside the first step.
-                comparison.score(range(number + 1))
-        seconds = round(time.monotonic() - began, 2)
-        emit(StageDone(stage=number, seconds=seconds, cached=restored is not None))
-    if plan.texts and recipe.eval.speed:
-        comparison.time_generation()
-    return subjects
+    claim.write_text(files.RECIPE, to_yaml(recipe.pinned().to_data() | {"versions": versions}))
 
 
-def _context(plan: Plan, number: int, claim: files.Claim, emit: Callable[[Event], None]) -> Context:
+def _step(
+    plan: Plan, number: int, before: Subject, claim: files.Claim, recorder: Recorder
+) -> tuple[Subject, Subject, bool]:
+    """Gives the step's result, the model to score for it, and whether it came from the cache."""
+    stage, emit = plan.stages[number], recorder.emit
+    assert stage.entry
+    step, parent = stage.entry.step, stage.place.parent
+
+    def present_key() -> str:
+        """The planned key no longer holds once a file of this step or an earlier one changes."""
+        keys = recorder.report.keys
+        as_planned = keys[parent] == plan.stages[parent].key and input_stamps(step) == stage.inputs
+        if keys[number] == stage.key and not as_planned:
+            emit(Rekeyed(stage=number, key=unique_key()))
+        return recorder.report.keys[number]
+
+    context = _context(plan, number, present_key(), claim, emit)
+    corpora = find_options(step, Corpus)
+    for text in skipped_files(corpora):
+        context.note(text)
+    if leaks := sum(corpus.overlap().documents for corpus in corpora):
+        context.note(
+            f"Evaluation text occurs in {leaks:,} of its corpus's documents, and is left out."
+        )
+    if restored := restore_stage(before, context, recorder.report.keys[number]):
+        return restored, restored, True
+    result = run_stage(step, before, context)
+    stages.save(present_key(), before, result, context.explanation)
+    return result.subject, context.scored or result.subject, False
+
+
+def _context(
+    plan: Plan, number: int, key: str, claim: files.Claim, emit: Callable[[Event], None]
+) -> Context:
     """A step knows only its place in its own chain, so that a study changes none of its results."""
     stage = plan.stages[number]
 
@@ -121,24 +167,36 @@ def _context(plan: Plan, number: int, claim: files.Claim, emit: Callable[[Event]
         seed = "" if stage.place.seed is None else f"seed-{stage.place.seed}"
         return claim.stage_file("-".join(filter(None, (stage.place.variant, seed, name))))
 
-    scratch = scratch_folder(stage.key) if team.leads() else claim.work / stage.key
-    return Context(stage.seed, stage.depth, emit_here, output, scratch, stage.held_out)
+    scratch = scratch_folder(key) if team.leads() else claim.work / key
+    return Context(stage.seed, stage.depth, emit_here, output, scratch, plan.find_overlap)
 
 
 def _save(
     plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Recorder, shards: ShardWriter
 ) -> str:
-    """Each variant is saved under its first seed. Gives the name of the first one's folder."""
-    names = []
-    for variant, (number, *_) in plan.ends.items():
+    """Saves each variant under its first seed, and gives the name of the first one's folder.
+
+    Nothing is published until all is verified and on disk, so a failed run leaves no result.
+    """
+    ends = {variant: numbers[0] for variant, numbers in plan.ends.items()}
+    for text in plan.base.checkpoint.notes:
+        recorder.emit(Note(stage=0, text=text))
+    for variant, number in ends.items():
         recorder.emit(Progress(label=f"saving and verifying {variant or 'the model'}"))
+        card = model_card(subjects[number], recorder.report.chain(number))
+        save_model(subjects[number], claim.stage_model(variant), card, shards)
+    for file in claim.staged_files():
+        flush(file)
+    plan.base.checkpoint.check_unchanged()
+
+    names = []
+    for variant, number in ends.items():
         names.append(claim.free_name(f"{files.MODEL}-{variant}") if variant else files.MODEL)
         if variant:
             recorder.emit(FileSaved(name=names[-1], stage=number))
-        card = model_card(plan.recipe, recorder.report.chain(number))
-        save_model(subjects[number], claim.work / names[-1], card, shards)
+        claim.publish(claim.stage_model(variant), names[-1])
     for file in claim.staged_files():
         name = claim.free_name(file.name)  # Someone may have taken it during the run.
         recorder.emit(FileSaved(name=name))
-        file.rename(claim.work / name)
+        claim.publish(file, name)
     return names[0]

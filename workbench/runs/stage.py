@@ -1,7 +1,7 @@
 """One step of a run: from the cache if it is there, and otherwise run and put there."""
 
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,9 @@ from workbench import team
 from workbench.cache import stages
 from workbench.errors import WorkbenchError
 from workbench.events import Event, Listing, Note, Point, Statistics
+from workbench.registry import is_built_in
 from workbench.step import Context, Step
-from workbench.subject import Subject
+from workbench.subject import Subject, isolated
 
 
 def restore_stage(subject: Subject, context: Context, key: str) -> Subject | None:
@@ -22,7 +23,7 @@ def restore_stage(subject: Subject, context: Context, key: str) -> Subject | Non
     return found.subject
 
 
-def run_stage(step: Step, subject: Subject, context: Context, key: str) -> Subject:
+def run_stage(step: Step, subject: Subject, context: Context) -> stages.Result:
     said: list[Event] = []
     files: list[str] = []
 
@@ -38,15 +39,24 @@ def run_stage(step: Step, subject: Subject, context: Context, key: str) -> Subje
     own = replace(context, emit=emit, output=output)
     with suppress(OSError):  # Most steps do without.
         context.scratch.mkdir(parents=True, exist_ok=True)
-    result = step.run(subject, own)
-    if not isinstance(result, Subject) or result.stand_ins:
-        raise WorkbenchError("its run method must return a model that can be saved.")
+    result = _run(step, subject, own)
+    subject.checkpoint.check_unchanged()
     if team.size() > 1 and result is not subject:
         # All must score the model that is saved, though a step may differ between processes.
         result = stages.unpack_model(team.from_leader(partial(stages.pack_model, result)), subject)
     context.scored = own.scored
-    stages.save(
-        key, subject, stages.Result(result, said, not (files or own.scored)), own.explanation
-    )
+    context.explanation = own.explanation
     shutil.rmtree(context.scratch, ignore_errors=True)
-    return result
+    return stages.Result(result, said, whole=not (files or own.scored))
+
+
+def _run(step: Step, subject: Subject, context: Context) -> Subject:
+    """Built-in steps change nothing in place, so they are spared the copies."""
+    with nullcontext(subject) if is_built_in(type(step)) else isolated(subject) as given:
+        result = step.run(given, context)
+    if not isinstance(result, Subject) or result.stand_ins:
+        raise WorkbenchError("its run method must return a model that can be saved.")
+    if given is subject:
+        return result
+    context.scored = context.scored and context.scored.on(subject.checkpoint)
+    return subject if result is given else result.on(subject.checkpoint)

@@ -1,15 +1,13 @@
 """The versions that a run is made with, and how they differ from those that its recipe names."""
 
-from importlib.metadata import version
-
 from workbench.recipe.schema import Recipe
-from workbench.registry import DISTRIBUTION, origin
+from workbench.registry import library_versions, origin
 
 
 def versions_for(recipe: Recipe) -> dict[str, str]:
     chains = (recipe.steps, *recipe.variants.values())
     used = [*(type(entry.step) for chain in chains for entry in chain), *recipe.eval.metrics]
-    return {DISTRIBUTION: version(DISTRIBUTION)} | dict(filter(None, map(origin, used)))
+    return library_versions() | dict(filter(None, map(origin, used)))
 
 
 def differences(recorded: dict[str, str], present: dict[str, str]) -> list[str]:

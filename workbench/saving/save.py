@@ -1,66 +1,68 @@
-"""Saving a model. Its folder appears whole and verified, or not at all."""
+"""Writes a model into a folder, and verifies it there."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 
 import orjson
 
 from workbench import stock
-from workbench.checkpoint.configs import MODEL, set_rows
+from workbench.check import verify
+from workbench.check.probes import probes_for
+from workbench.checkpoint.configs import MODEL
+from workbench.checkpoint.side_files import belongs_to, side_files
 from workbench.errors import WorkbenchError
-from workbench.files import Json, write_json, write_text
-from workbench.saving import verify
-from workbench.saving.probes import probes_for
+from workbench.files import Json, flush, write_json, write_text
 from workbench.saving.shards import ShardWriter
 from workbench.subject import Subject
-from workbench.vocab.save import name_exact_class, save_vocabulary
+from workbench.vocab.save import keep_pipeline, save_vocabulary
 
-# A list of what comes along, since a stale vocab.json or tokenizer.model wins in other tools.
-_LICENCES, _PROCESSORS = (
-    ["LICENSE*", "NOTICE*", "USE_*"],
-    ["*processor_config.json", "chat_template.json"],
-)
 TOKEN_MAP = "token_map.json"
+_USE_EXPORT = (
+    "For llama.cpp, use the `export-gguf` step of vocab-workbench, also after fine-tuning. "
+    "llama.cpp's own converter "
+)
+_CONVERTER_REFUSES = "refuses most changed vocabularies of this kind, or gives them other ids.\n"
+_CONVERTER_NEEDS = (
+    "gives the right ids only with `tokenizer.model`, which `save_pretrained` does not copy.\n"
+)
 
 
-def save_model(subject: Subject, destination: Path, card: str, shards: ShardWriter) -> None:
-    partial = destination.with_name(f".{destination.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        _write_small_files(subject, partial, card)
-        probes = probes_for(subject.vocabulary)
-        with ThreadPoolExecutor(1) as pool:
-            loading = pool.submit(_load_as_written, subject, partial, probes)
-            shards.write(subject, partial)
-        loaded = loading.result()
-        faults = [
-            *verify.tokenizer_faults(subject, probes, loaded),
-            *verify.weight_faults(subject, partial, loaded),
-        ]
-        if faults:
-            listed = "".join(f"\n- {fault}" for fault in faults)
-            raise WorkbenchError(f"The result failed verification, and was not saved.{listed}")
-        partial.rename(destination)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+def save_model(subject: Subject, folder: Path, card: str, shards: ShardWriter) -> None:
+    """Creates the folder. If this returns, the model in it is sound and on disk."""
+    folder.mkdir()
+    probes = probes_for(subject.vocabulary)
+    _write_small_files(subject, folder, card, probes)
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(_load_as_written, subject, folder, probes)
+        shards.write(subject, folder)
+        for file in folder.glob("*.safetensors"):
+            flush(file)
+    if faults := list(verify.faults(subject, folder, probes, loading.result())):
+        listed = "".join(f"\n- {fault}" for fault in faults)
+        raise WorkbenchError(f"The result failed verification, and was not saved.{listed}")
 
 
-def _write_small_files(subject: Subject, folder: Path, card: str) -> None:
-    configs = deepcopy(subject.configs)
-    set_rows(configs[MODEL], subject.rows, tied=subject.tied)
-    for name, config in configs.items():
+def _write_small_files(subject: Subject, folder: Path, card: str, probes: list[str]) -> None:
+    vocabulary, checkpoint = subject.vocabulary, subject.checkpoint
+    for name, config in (subject.configs | {MODEL: subject.saved_config}).items():
         write_json(folder / name, config)
-    save_vocabulary(subject.vocabulary, folder, subject.checkpoint.defaults["tokenizer"])
-    write_text(folder / "README.md", card)
+    save_vocabulary(vocabulary, folder, checkpoint.defaults["tokenizer"])
+    converter = _CONVERTER_REFUSES
+    if not vocabulary.pipeline.byte_level:
+        from workbench.vocab.sentencepiece import sentencepiece_model
+
+        if data := sentencepiece_model(vocabulary, probes):
+            (folder / "tokenizer.model").write_bytes(data)
+            converter = _CONVERTER_NEEDS
+    write_text(folder / "README.md", f"{card}\n{_USE_EXPORT}{converter}")
     if subject.edited_tables:
         (folder / TOKEN_MAP).write_bytes(orjson.dumps(_token_map(subject)))
-    for pattern in _LICENCES + _PROCESSORS * ("vision" not in subject.dropped_parts):
-        for file in filter(Path.is_file, subject.checkpoint.folder.glob(pattern)):
-            shutil.copyfile(file, folder / file.name)
+    for file in side_files(checkpoint.source, processors="vision" not in subject.dropped_parts):
+        if belongs_to(checkpoint.folder, checkpoint.folder / file):
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(checkpoint.folder / file, folder / file)
 
 
 def _token_map(subject: Subject) -> Json:
@@ -82,12 +84,12 @@ def _token_map(subject: Subject) -> Json:
 
 
 def _load_as_written(subject: Subject, folder: Path, probes: list[str]) -> Json:
-    """Ship a tokenizer class only where transformers would otherwise impose a wrong one."""
+    """Loads it with stock transformers, and again if that imposed a tokenizer class of its own."""
     with suppress(stock.StockError):
         loaded = stock.load_saved(folder, probes)
         if not any(verify.loading_faults(subject.vocabulary, probes, loaded)):
             return loaded
-    name_exact_class(folder)
+    keep_pipeline(subject.vocabulary, folder)
     try:
         return stock.load_saved(folder, probes)
     except stock.StockError as error:

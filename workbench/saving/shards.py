@@ -9,7 +9,7 @@ import os
 import shutil
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import takewhile
@@ -19,9 +19,8 @@ from typing import BinaryIO, Self
 
 import numpy as np
 
-from workbench.checkpoint.tensors import INDEX_FILE, SINGLE_FILE, StoredTensor, Table
-from workbench.errors import WorkbenchError
-from workbench.files import Json, write_json
+from workbench.checkpoint.tensors import INDEX_FILE, SINGLE_FILE, StoredTensor, Table, WeightFile
+from workbench.files import Json, flush, write_json
 from workbench.subject import Subject
 
 _COPY_BYTES = 1 << 26
@@ -42,6 +41,8 @@ class _Start:
         with path.open("wb") as out:
             out.seek(self.offset)
             _copy(self.tensors, out, stop)
+        if not stop.is_set():
+            flush(path)  # Now the wait for the disk overlaps with the steps.
 
 
 class _Shard:
@@ -120,7 +121,7 @@ def _give_way() -> None:
 
 
 def _shards(subject: Subject) -> list[_Shard]:
-    stored, by_file = subject.checkpoint.tensors, dict[Path, dict[str, StoredTensor]]()
+    stored, by_file = subject.checkpoint.tensors, dict[WeightFile, dict[str, StoredTensor]]()
     for name in subject.shapes:
         # A new head takes its file and type from the embedding.
         like = stored.get(name, stored[subject.embedding_name])
@@ -144,18 +145,15 @@ def _copy(tensors: Iterable[StoredTensor], out: BinaryIO, stop: Event) -> None:
         for place in range(start, end, _COPY_BYTES):
             if stop.is_set():
                 return
-            try:
-                out.write(np.memmap(file, np.uint8, "r", place, min(end - place, _COPY_BYTES)).data)
-            except ValueError:
-                raise WorkbenchError(f"{file} was cut short during the run.") from None
+            out.write(file.view(place, min(end - place, _COPY_BYTES)).data)
 
 
-def _stretches(tensors: Iterable[StoredTensor]) -> Iterator[tuple[Path, int, int]]:
+def _stretches(tensors: Iterable[StoredTensor]) -> list[tuple[WeightFile, int, int]]:
     """Tensors that lie end to end in their file are copied as one."""
-    file, start, end = Path(), 0, 0
+    stretches: list[tuple[WeightFile, int, int]] = []
     for tensor in tensors:
-        if (tensor.file, tensor.start) != (file, end):
-            yield file, start, end
-            file, start = tensor.file, tensor.start
-        end = tensor.start + tensor.nbytes
-    yield file, start, end
+        start = tensor.start
+        if stretches and stretches[-1][0] is tensor.file and stretches[-1][2] == start:
+            start = stretches.pop()[1]
+        stretches.append((tensor.file, start, tensor.start + tensor.nbytes))
+    return stretches

@@ -9,61 +9,90 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import Json
-
-_turn = Lock()
+from workbench.stock.worker import RENDER_SECONDS, TemplateTooCostly
 
 
 class StockError(WorkbenchError):
     """transformers raised an exception."""
 
 
-@cache
-def start() -> subprocess.Popen[str]:
-    """Start the helper, if it is not running. Call this early, to hide its start-up."""
-    # -P keeps the working directory, which may be a model's, out of the import path.
-    script = Path(__file__).with_name("worker.py")
-    helper = subprocess.Popen(
-        [sys.executable, "-P", script],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        text=True,
+class WorkerDied(WorkbenchError):
+    pass
+
+
+class Worker:
+    """A process that runs `worker.py`. It starts when needed, and again if it has died."""
+
+    def __init__(self, *flags: str) -> None:
+        self._flags = flags
+        self._process: subprocess.Popen[str] | None = None
+        self._turn = Lock()
+        atexit.register(self.stop)
+
+    def start(self) -> subprocess.Popen[str]:
+        """Call this early, to hide the start-up."""
+        if self._process is None or self._process.poll() is not None:
+            self.stop()
+            self._process = subprocess.Popen(
+                # -P keeps the working directory, which may be a model's, out of the import path.
+                [sys.executable, "-P", Path(__file__).with_name("worker.py"), *self._flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                encoding="utf-8",
+                start_new_session=True,  # A notebook's Ctrl-C goes to its whole process group.
+            )
+        return self._process
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            with suppress(OSError), process:  # This closes the pipes, and waits.
+                pass
+
+    def ask(self, question: str, **arguments: Any) -> Any:
+        with self._turn:
+            process = self.start()
+            assert process.stdin
+            assert process.stdout
+            try:
+                print(json.dumps([question, arguments]), file=process.stdin, flush=True)
+                reply = json.loads(process.stdout.readline())
+            except (BrokenPipeError, ValueError):
+                self.stop()
+                raise WorkerDied("The process that runs transformers has died.") from None
+            except BaseException:  # Its reply would be taken for that of the next question.
+                self.stop()
+                raise
+        if "error" in reply:
+            raise StockError(reply["error"])
+        return reply["answer"]
+
+
+_without_torch = Worker()
+start = _without_torch.start
+_ask = _without_torch.ask
+
+
+def _render(question: str, **arguments: Any) -> Any:
+    """A chat template is a program that came with the model, so the worker runs it under limits."""
+    try:
+        return _ask(question, **arguments)
+    except WorkerDied:
+        problem = f"it does not end within {RENDER_SECONDS} seconds."
+    except StockError as error:
+        problem = str(error).removeprefix(f"{TemplateTooCostly.__name__}: ")
+    raise WorkbenchError(
+        f"The chat template (chat_template.jinja or tokenizer_config.json) is refused: {problem}"
     )
-    atexit.register(_stop, helper)
-    return helper
-
-
-def _stop(helper: subprocess.Popen[str]) -> None:
-    atexit.unregister(_stop)
-    start.cache_clear()
-    helper.kill()
-    helper.communicate()
-
-
-def _ask(question: str, **arguments: Any) -> Any:
-    with _turn:
-        helper = start()
-        assert helper.stdin
-        assert helper.stdout
-        try:
-            print(json.dumps([question, arguments]), file=helper.stdin, flush=True)
-            reply = json.loads(helper.stdout.readline())
-        except (BrokenPipeError, json.JSONDecodeError):
-            _stop(helper)
-            raise WorkbenchError("The process that runs transformers has died.") from None
-        except BaseException:  # Its reply would be taken for that of the next question.
-            _stop(helper)
-            raise
-    if "error" in reply:
-        raise StockError(reply["error"])
-    return reply["answer"]
 
 
 def class_defaults(folder: Path) -> Json:
@@ -86,7 +115,7 @@ def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list
     """What the templates write around the messages of several kinds of conversation."""
     if not templates:
         return []
-    return list(_ask("render_chats", templates=list(templates.values()), roles=dict(roles)))
+    return list(_render("render_chats", templates=list(templates.values()), roles=dict(roles)))
 
 
 def render_messages(
@@ -94,7 +123,7 @@ def render_messages(
 ) -> list[tuple[str, str]]:
     """For each chat its text, or else why the template refuses it."""
     arguments = {"template": template, "roles": dict(roles), "chats": chats, "prompt": prompt}
-    return list(_ask("render_messages", **arguments))
+    return list(_render("render_messages", **arguments))
 
 
 def load_saved(folder: Path, probes: Sequence[str]) -> Json:

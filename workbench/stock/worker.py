@@ -1,12 +1,22 @@
 """The helper process behind `__init__.py`: a JSON question a line in, a JSON reply a line out."""
 
+import faulthandler
 import gc
 import json
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+RENDER_SECONDS = 5
+_RENDER_BYTES = 1 << 29
+_TEMPLATE_CHARACTERS = 200_000
+_COPIES_OF_MESSAGES = 10
+NO_HUB_KERNELS = {"attn_implementation": None, "experts_implementation": None, "use_kernels": False}
+"""A config, or transformers by default, can have code fetched from the hub."""
 
 _USER = {"role": "user", "content": "a"}
 _ASSISTANT = {"role": "assistant", "content": "a"}
@@ -22,6 +32,10 @@ _CHATS: list[tuple[list[Any], list[Any] | None]] = [
         [{"type": "function", "function": _TOOL}],
     ),
 ]
+
+
+class TemplateTooCostly(Exception):
+    pass
 
 
 def class_defaults(folder: str) -> dict[str, Any]:
@@ -45,50 +59,125 @@ def causal_class(model_type: str) -> str | None:
 
 
 def tokenizer_spec(folder: str) -> str:
-    from transformers import AutoTokenizer
+    from transformers import AutoTokenizer, GPT2Tokenizer
+    from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    named = Path(folder, "config.json").exists() or "tokenizer_class" in get_tokenizer_config(
+        folder
+    )
+    # The two files are GPT-2's format, and alone they mean its way to split text.
+    loader: Any = AutoTokenizer if named else GPT2Tokenizer
+    tokenizer = loader.from_pretrained(folder, trust_remote_code=False)
     return str(tokenizer.backend_tokenizer.to_str())
 
 
+def model_class_faults(config: dict[str, Any], shapes: dict[str, list[int]]) -> dict[str, Any]:
+    """Loads tensors of these shapes on the meta device, and lists what the classes object to.
+
+    It needs torch. Only the class that scores text may call a tensor missing.
+    """
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with TemporaryDirectory() as folder:  # Only reading a file decodes values such as infinity.
+        Path(folder, "config.json").write_text(json.dumps(config), encoding="utf-8")
+        settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    scorer = text_model_class(settings)
+    named = getattr(transformers, (config.get("architectures") or [""])[0], scorer)
+    missing: list[str] = []
+    mismatched: list[Any] = []
+    for model_class in dict.fromkeys([scorer, named]):
+        is_whole = isinstance(settings, model_class.config_class)
+        with suppress(NotImplementedError):  # A few classes read values while they load.
+            _, report = model_class.from_pretrained(
+                None,
+                config=settings if is_whole else settings.get_text_config(),
+                state_dict={
+                    name: torch.empty(size, device="meta") for name, size in shapes.items()
+                },
+                device_map="meta",
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                **NO_HUB_KERNELS,
+            )
+            missing += report["missing_keys"] if model_class is scorer else ()
+            mismatched = mismatched or sorted(report["mismatched_keys"])
+    return {"missing": sorted(missing), "mismatched": mismatched}
+
+
+def text_model_class(config: Any) -> Any:
+    """The class that gives logits for text. Some families with vision have none for text alone."""
+    import transformers
+
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    with_vision = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return (with_vision if type(config) not in causal else causal)[type(config)]
+
+
 def render_chats(templates: list[str], roles: dict[str, Any]) -> list[str]:
-    texts: list[str] = []
-    for template in templates:
-        for messages, tools in _CHATS:
-            if tools and "tool" not in template:
-                continue
-            with suppress(Exception):  # Many templates refuse system messages or tools.
-                texts.append(_render(template, roles, messages, True, tools))
-    return texts
+    rendered = (
+        _render(template, roles, messages, True, tools)
+        for template in templates
+        for messages, tools in _CHATS
+        if not tools or "tool" in template
+    )
+    # Many templates refuse system messages or tools.
+    return [text for text, refusal in rendered if not refusal]
 
 
 def render_messages(
     template: str, roles: dict[str, Any], chats: list[Any], prompt: bool
 ) -> list[tuple[str, str]]:
-    results = []
-    for messages in chats:
-        try:
-            results.append((_render(template, roles, messages, prompt), ""))
-        except Exception as error:
-            results.append(("", f"{type(error).__name__}: {error}"))
-    return results
+    return [_render(template, roles, messages, prompt) for messages in chats]
 
 
 def _render(
     template: str, roles: dict[str, Any], messages: Any, prompt: bool, tools: Any = None
-) -> str:
+) -> tuple[str, str]:
+    """Gives the text, or else why the template refuses this chat."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    rendered = render_jinja_template(
-        [messages],
-        tools=tools,
-        chat_template=template,
-        add_generation_prompt=prompt,
-        # Today's date would make tomorrow's replay keep other tokens.
-        strftime_now=datetime(2025, 1, 1).strftime,
-        **roles,
-    )
-    return str(rendered[0][0])
+    try:
+        with _render_limits():
+            rendered = render_jinja_template(
+                [messages],
+                tools=tools,
+                chat_template=template,
+                add_generation_prompt=prompt,
+                # Today's date would make tomorrow's replay keep other tokens.
+                strftime_now=datetime(2025, 1, 1).strftime,
+                **roles,
+            )
+    except MemoryError:
+        raise TemplateTooCostly(f"it needs over {_RENDER_BYTES >> 20} MB of memory.") from None
+    except Exception as error:
+        return "", f"{type(error).__name__}: {error}"
+    text = str(rendered[0][0])
+    if len(text) > _TEMPLATE_CHARACTERS + _COPIES_OF_MESSAGES * len(str(messages)):
+        raise TemplateTooCostly(
+            f"it writes {len(text):,} characters for one chat, "
+            f"and may add {_TEMPLATE_CHARACTERS:,} to the messages."
+        )
+    return text, ""
+
+
+@contextmanager
+def _render_limits() -> Iterator[None]:
+    """Ends this process after a few seconds, even inside a call that holds the GIL."""
+    with ExitStack() as limits:
+        faulthandler.dump_traceback_later(RENDER_SECONDS, exit=True)
+        limits.callback(faulthandler.cancel_dump_traceback_later)
+        if sys.platform == "linux":
+            import psutil
+
+            process = psutil.Process()
+            soft, hard = process.rlimit(psutil.RLIMIT_AS)
+            room = process.memory_info().vms + _RENDER_BYTES
+            process.rlimit(psutil.RLIMIT_AS, (room if soft < 0 else min(room, soft), hard))
+            limits.callback(process.rlimit, psutil.RLIMIT_AS, (soft, hard))
+        yield
 
 
 def load_saved(folder: str, probes: list[str]) -> dict[str, Any]:
@@ -119,16 +208,19 @@ def load_saved(folder: str, probes: list[str]) -> dict[str, Any]:
 
 def main() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr
-    sys.modules["torch"] = None  # type: ignore[assignment]
+    if "--torch" not in sys.argv:
+        sys.modules["torch"] = None  # type: ignore[assignment]
     gc.disable()  # Importing only builds, so collecting meanwhile is wasted time.
     from transformers import AutoTokenizer  # noqa: F401
 
-    gc.freeze()
-    gc.enable()
+    if "--torch" not in sys.argv:  # That one answers once, and has most of its imports ahead.
+        gc.freeze()
+        gc.enable()
     answers = (
         class_defaults,
         causal_class,
         tokenizer_spec,
+        model_class_faults,
         render_chats,
         render_messages,
         load_saved,

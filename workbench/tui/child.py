@@ -23,7 +23,6 @@ _NICENESS = 5
 
 def start_run(recipe: str, folder: Path) -> Follower:
     """`workbench run` in a session of its own, so that it outlives a dropped connection."""
-    folder.mkdir(parents=True)
     with tempfile.TemporaryFile() as stdin, (folder / CONSOLE).open("wb") as console:
         stdin.write(recipe.encode())
         stdin.seek(0)

@@ -92,5 +92,5 @@ def _bars(view: View, width: int) -> Iterator[Line]:
     for name, (delta, interval) in known.items():
         word, label = verdict(delta, interval), plain(f"  {name}")
         label.truncate(19, overflow="ellipsis", pad=True)
-        bar = signed_bar(delta, min(*deltas, 0), max(*deltas, 0.01), min(width - 35, 48))
-        yield label.append(f"{delta:+z.3f} {word:7}{bar}", VERDICT_STYLES[word]), name
+        bar = signed_bar(delta, min(*deltas, 0), max(*deltas, 0.01), min(width - 36, 48))
+        yield label.append(f"{delta:+z.3f} {word:8}{bar}", VERDICT_STYLES[word]), name

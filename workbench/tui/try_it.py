@@ -84,13 +84,17 @@ class TryIt(Pane):
         for (name, _), box in zip(sides, self._answers, strict=False):
             box.display, box.border_title, box.border_subtitle = True, plain(name), ""
             box.update(Text("waiting…", "dim"))
-        for (_, stage), box in zip(sides, self._answers, strict=False):
+        for number, (_, stage), box in zip(chosen, sides, self._answers, strict=False):
             box.update(Text("loading the weights…", "dim"))
-            await self._write(stage, box)
+            await self._write(stage, self.view.work.exported_file(number), box)
         self._busy = False
 
-    async def _write(self, stage: Json, box: Static) -> None:
-        question = {"text": self._input.value.replace("\\n", "\n"), "chat": self._chat.value}
+    async def _write(self, stage: Json, file: str | None, box: Static) -> None:
+        question = {
+            "text": self._input.value.replace("\\n", "\n"),
+            "chat": self._chat.value,
+            "file": file,
+        }
         try:
             async for so_far in self._writer.stream("writing.generate", stage=stage, **question):
                 box.update(plain(so_far["text"]))

@@ -135,6 +135,14 @@ class Work:
         data = _parsed(self.ran if self.run else self.resolved) or {}
         return str(data.get("model") or self.draft.model), data.get("eval") or {}
 
+    def exported_file(self, number: int) -> str | None:
+        """The file that a stage exported, under the name that it has once the run is done."""
+        stages = self.report.stages
+        name = stages[number].stats.get("file") if stages else None
+        return (
+            str(self.run.folder.absolute() / name) if self.run and isinstance(name, str) else None
+        )
+
     def stage(self, number: int, model: str) -> Json:
         """How the helper finds a stage."""
         report = self.report

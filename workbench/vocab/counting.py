@@ -19,6 +19,9 @@ _GAP = re.compile(r" (?<=\S )")
 _BATCH_CHARACTERS = 1 << 19
 _HELD_CHARACTERS = 1 << 24
 _WORDS_A_TEXT = 200
+_LONGEST_TEXT = 3 << 19
+_LONGEST_WORD = 1 << 12
+_OVERLAP = 256
 
 
 def count_tokens(vocabulary: Vocabulary, texts: Iterable[str]) -> Ids:
@@ -36,9 +39,10 @@ def count_tokens(vocabulary: Vocabulary, texts: Iterable[str]) -> Ids:
         documents.clear()
         words.clear()
 
-    for text in texts:
+    for text in chain.from_iterable(map(_bounded_parts, texts)):
         held += len(text)
-        if by_word and not added.search(text) and len(parts := _GAP.split(text)) > 2:
+        parts = _GAP.split(text) if by_word and not added.search(text) else []
+        if len(parts) > 2 and (len(text) < _LONGEST_WORD or max(map(len, parts)) < _LONGEST_WORD):
             # A document's two ends tokenize unlike its middle, so they stay a document.
             text = f"{parts[0]} {parts[-1]}"
             words.update(parts[1:-1])
@@ -48,6 +52,17 @@ def count_tokens(vocabulary: Vocabulary, texts: Iterable[str]) -> Ids:
             held = 0
     flush()
     return counts
+
+
+def _bounded_parts(text: str) -> Iterable[str]:
+    """Cuts a very long text into parts that overlap, so that a token at a cut is still seen whole.
+
+    The tokenizers library takes some 300 bytes of memory for each character of one text.
+    """
+    if len(text) <= _LONGEST_TEXT:
+        return [text]
+    starts = range(0, len(text), _BATCH_CHARACTERS)
+    return (text[start : start + _BATCH_CHARACTERS + _OVERLAP] for start in starts)
 
 
 def _words_stand_alone(vocabulary: Vocabulary) -> bool:

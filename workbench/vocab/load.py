@@ -26,8 +26,13 @@ _DERIVED_SETTINGS = {
     *("model_specific_special_tokens", "chat_template", "tokenizer_class", "auto_map", "backend"),
     *("add_prefix_space", "legacy", "from_slow", "fix_mistral_regex", "sp_model_kwargs"),
     *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of"),
-    *("added_tokens.json", "name_or_path", "is_local", "local_files_only"),
+    *("added_tokens.json", "name_or_path", "is_local", "local_files_only", "trust_remote_code"),
 }
+_FILES = (
+    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json", "merges.txt"),
+    *("special_tokens_map.json", "added_tokens.json", "chat_template.json", "chat_template.jinja"),
+    "additional_chat_templates/*.jinja",
+)
 
 
 def load_vocabulary(path: Path) -> Vocabulary:
@@ -50,6 +55,11 @@ def load_vocabulary(path: Path) -> Vocabulary:
         raise WorkbenchError(f"{file}: {error}") from None
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise WorkbenchError(f"{file}: not a well-formed tokenizer ({error!r}).") from None
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """Every file in the folder that reading its tokenizer may open."""
+    return sorted({file for pattern in _FILES for file in folder.glob(pattern)})
 
 
 def _tokenizer_file(path: Path) -> Path:
@@ -172,6 +182,8 @@ def _content(token: str | Json) -> str:
 
 
 def _chat_templates(templates: str | list[Json] | dict[str, str] | None) -> dict[str, str]:
+    """An empty template counts as none."""
     if isinstance(templates, list):
-        return {entry["name"]: entry["template"] for entry in templates}
-    return {"default": templates} if isinstance(templates, str) else templates or {}
+        templates = {entry["name"]: entry["template"] for entry in templates}
+    named = {"default": templates} if isinstance(templates, str) else templates or {}
+    return {name: template for name, template in named.items() if template.strip()}

@@ -1,7 +1,8 @@
-"""A SentencePiece `.model` file, restated as `tokenizer.json` and its config."""
+"""A SentencePiece `.model` file, restated as `tokenizer.json` and its config, and back."""
 
 import base64
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from workbench.errors import WorkbenchError
 from workbench.files import Json
 from workbench.vocab.pipeline import MARK_SPACES, PREPEND_MARKER
 from workbench.vocab.spelling import WORD_MARKER
-from workbench.vocab.vocabulary import SPECIAL
+from workbench.vocab.vocabulary import NO_MERGE_SCORE, SPECIAL, Vocabulary
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _BPE = 2
+_REMOVE_EXTRA_SPACES = {
+    "type": "Replace",
+    "pattern": {"Regex": r"\A +| +\z|(?<= ) +"},
+    "content": "",
+}
 
 
 def read_sentencepiece(path: Path, config: Json) -> tuple[Json, Json]:
@@ -95,8 +101,64 @@ def _normalizers(rules: Any) -> list[Json]:
         charsmap = base64.b64encode(rules.precompiled_charsmap).decode()
         normalizers.append({"type": "Precompiled", "precompiled_charsmap": charsmap})
     if rules.remove_extra_whitespaces:
-        extra_spaces = {"Regex": r"\A +| +\z|(?<= ) +"}
-        normalizers.append({"type": "Replace", "pattern": extra_spaces, "content": ""})
+        normalizers.append(_REMOVE_EXTRA_SPACES)
     if rules.add_dummy_prefix:
         normalizers.append(PREPEND_MARKER)
     return [*normalizers, MARK_SPACES]
+
+
+def sentencepiece_model(vocabulary: Vocabulary, probes: Sequence[str]) -> bytes | None:
+    """A `tokenizer.model` that gives the vocabulary's ids on the probes, if there is one."""
+    if vocabulary.pipeline.byte_level or _unknown_piece(vocabulary) not in vocabulary.ids:
+        return None
+    data: bytes = _proto(vocabulary).SerializeToString()
+    # SentencePiece matches no special token in text, and has no Metaspace rule for a first space.
+    plain = [p for p in probes if p[0] != " " and not any(piece in p for piece in vocabulary.added)]
+    try:
+        ids = SentencePieceProcessor(model_proto=data).encode(plain)
+    except RuntimeError:
+        return None
+    return data if ids == vocabulary.encode(plain) else None
+
+
+def _proto(vocabulary: Vocabulary) -> Any:
+    pipeline = vocabulary.pipeline
+    proto = sentencepiece_model_pb2.ModelProto()
+    trainer, rules = proto.trainer_spec, proto.normalizer_spec
+    trainer.model_type = _BPE
+    trainer.vocab_size = len(vocabulary)
+    trainer.byte_fallback = pipeline.bpe["byte_fallback"]
+    for role in ("bos", "eos", "pad", "unk"):
+        piece = (
+            _unknown_piece(vocabulary) if role == "unk" else vocabulary.roles.get(f"{role}_token")
+        )
+        setattr(trainer, f"{role}_id", vocabulary.ids[piece] if piece else -1)
+        if piece:
+            setattr(trainer, f"{role}_piece", piece)
+    rules.name = "identity"
+    rules.add_dummy_prefix = pipeline != pipeline.without_prefix()
+    rules.remove_extra_whitespaces = _REMOVE_EXTRA_SPACES in pipeline.normalizer
+    for normalizer in pipeline.normalizer:
+        if normalizer["type"] == "Precompiled":
+            rules.precompiled_charsmap = base64.b64decode(normalizer["precompiled_charsmap"])
+    for id_, score in enumerate(vocabulary.piece_scores):
+        kind = _piece_type(vocabulary, id_, merged=score != NO_MERGE_SCORE)
+        proto.pieces.add(piece=vocabulary.pieces[id_], score=score, type=kind)
+    return proto
+
+
+def _unknown_piece(vocabulary: Vocabulary) -> str | None:
+    """SentencePiece needs one, even where byte fallback leaves it unused."""
+    piece: str | None = vocabulary.pipeline.bpe["unk_token"] or vocabulary.roles.get("unk_token")
+    return piece or ("<unk>" if "<unk>" in vocabulary.added else None)
+
+
+def _piece_type(vocabulary: Vocabulary, id_: int, *, merged: bool) -> int:
+    piece, bpe = vocabulary.pieces[id_], vocabulary.pipeline.bpe
+    if piece == _unknown_piece(vocabulary):
+        return _UNKNOWN
+    if piece in vocabulary.added:
+        return _CONTROL if vocabulary.added[piece]["special"] else _USER_DEFINED
+    if bpe["byte_fallback"] and id_ in vocabulary.fallback_ids:
+        return _BYTE
+    return _NORMAL if merged or len(piece) == 1 else _UNUSED

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
 
 import numpy as np
 
 from workbench.files import Json
+from workbench.vocab.counting import count_tokens
 from workbench.vocab.vocabulary import Vocabulary
 
 _LONGEST_LISTED = 16
@@ -57,16 +57,16 @@ def unreachable_tokens(vocabulary: Vocabulary) -> list[int]:
 
 
 def text_statistics(vocabulary: Vocabulary, documents: Sequence[str]) -> Json:
-    counts = Counter(chain.from_iterable(vocabulary.encode(documents)))
-    tokens = counts.total()
-    fallbacks = sum(count for id_, count in counts.items() if _is_raw_bytes(vocabulary, id_))
+    counts = count_tokens(vocabulary, documents)
+    tokens, used = int(counts.sum()), np.flatnonzero(counts).tolist()
+    fallbacks = sum(int(counts[id_]) for id_ in used if _is_raw_bytes(vocabulary, id_))
     return {
         "documents": len(documents),
         "tokens": tokens,
-        "fertility": tokens / sum(len(_WORD.findall(document)) for document in documents),
+        "fertility": tokens / sum(_WORD.subn("", document)[1] for document in documents),
         "bytes_per_token": sum(len(document.encode()) for document in documents) / max(tokens, 1),
         "byte_fallback_rate": fallbacks / max(tokens, 1),
-        "vocabulary_used": len(counts) / len(vocabulary),
+        "vocabulary_used": len(used) / len(vocabulary),
     }
 
 

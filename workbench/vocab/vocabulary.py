@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -18,6 +20,7 @@ from workbench.vocab.pipeline import Pipeline
 from workbench.vocab.scripts import scripts_of
 
 _ESCAPED_BYTE = re.compile("([\udc80-\udcff])")
+NO_MERGE_SCORE = -1e9
 SPECIAL = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {
     "special": True
 }
@@ -107,6 +110,36 @@ class Vocabulary:
     def parents(self) -> Ids:
         """For each token, the two that BPE joins last to make it, or -1 where it never does."""
         return last_merges(self.pieces, self.merges)
+
+    @cached_property
+    def merge_ranks(self) -> dict[tuple[int, int], int]:
+        """The rank of each pair of ids, best first. Of a repeated merge, the later one counts."""
+        left, right = self.merges[:, :2].T.tolist()
+        ranks = {pair: rank for rank, pair in enumerate(zip(left, right, strict=True))}
+        return ranks if len(ranks) == len(left) else dict(sorted(ranks.items(), key=itemgetter(1)))
+
+    @property
+    def piece_scores(self) -> list[float]:
+        """Scores under which SentencePiece and llama.cpp merge in this vocabulary's order.
+
+        They join the pair that spells the best-scoring token. A token is only ever made from its
+        parents, so its score is minus the rank of their merge.
+        """
+        ranks = self.merge_ranks
+        return [-float(ranks[a, b]) if a >= 0 else NO_MERGE_SCORE for a, b in self.parents.tolist()]
+
+    def copy(self) -> Self:
+        """An equal vocabulary that shares no list, dict or tokenizer with this one."""
+        return replace(
+            self,
+            pieces=list(self.pieces),
+            merges=self.merges.copy(),
+            added={piece: dict(flags) for piece, flags in self.added.items()},
+            pipeline=deepcopy(self.pipeline),
+            roles=dict(self.roles),
+            chat_templates=dict(self.chat_templates),
+            settings=deepcopy(self.settings),
+        )
 
     def subset(self, ids: Iterable[int]) -> Self:
         """These tokens, numbered in the order given, with every merge among them."""

@@ -14,6 +14,7 @@ from pydantic import (
 
 import workbench
 from workbench import Context, Corpus, Step, TextFile, hookimpl
+from workbench_plugins.options import MIN_DOCUMENTS, MinDocuments
 
 SLOT = "{}"
 _EXAMPLES = ("apple", "hippopotamus", "UNHCR", "unbelievably", "table", "thermocouple")
@@ -53,6 +54,7 @@ class AddWords(Step):
     count: int | None = Field(
         default=None, gt=0, description="How many words to try. By default all of words, or 200."
     )
+    min_documents: MinDocuments = MIN_DOCUMENTS
     init: Literal["inner-lexicon", "mean", "distill"] = Field(
         default="inner-lexicon", description="Where the new rows start."
     )
@@ -101,6 +103,7 @@ class AddWords(Step):
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         from workbench_plugins.add_words.candidates import listed_words
 
+        source.check_editable()
         listed_words(self)
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":

@@ -8,6 +8,7 @@ import regex
 
 from workbench import TextFile, Vocabulary, WorkbenchError
 from workbench_plugins.add_words import AddWords
+from workbench_plugins.training.sample import Excerpt
 
 DEFAULT_COUNT = 200
 LONGEST_WORD = 64
@@ -63,14 +64,17 @@ def count_words(documents: Iterable[str]) -> Counter[str]:
     return words
 
 
-def candidates(step: AddWords, vocabulary: Vocabulary, counts: Counter[str] | None) -> list[Word]:
+def candidates(
+    step: AddWords, vocabulary: Vocabulary, counts: Counter[str] | None, excerpts: list[Excerpt]
+) -> list[Word]:
     if step.words:
         words = list(_words(vocabulary, listed_words(step)[: step.count], counts))
         for word in words:
             word.rejected = _obstacle(vocabulary, word)
         return words
     assert counts is not None
-    mined = _words(vocabulary, [text for text, _ in counts.most_common(_MOST_RANKED)], counts)
+    common = [text for text, _ in counts.most_common(_MOST_RANKED)]
+    mined = _words(vocabulary, _recurring(common, excerpts, step.min_documents), counts)
     words = []
     for word in sorted(mined, key=lambda word: (-(word.saves or 0), word.text)):
         if len(words) == (step.count or DEFAULT_COUNT) or not word.saves:
@@ -78,6 +82,19 @@ def candidates(step: AddWords, vocabulary: Vocabulary, counts: Counter[str] | No
         if not _obstacle(vocabulary, word):
             words.append(word)
     return words
+
+
+def _recurring(words: list[str], excerpts: list[Excerpt], min_documents: int) -> list[str]:
+    """The words that enough documents have. A rarer one may be a name or a password."""
+    if min_documents == 1:
+        return words
+    documents_of: dict[str, set[int]] = {word: set() for word in words}
+    for text, document in excerpts:
+        for word in documents_of.keys() & _WORD.findall(text):
+            documents_of[word].add(document)
+            if len(documents_of[word]) >= min_documents:
+                del documents_of[word]
+    return [word for word in words if word not in documents_of]
 
 
 def _words(vocabulary: Vocabulary, texts: list[str], counts: Counter[str] | None) -> Iterator[Word]:

@@ -30,7 +30,8 @@ def train_rows(
     context: Context,
 ) -> Subject:
     """`after` has the new tokens, each with the mean of its old pieces' rows."""
-    trainer, pieces = Trainer(context), list(merges.pieces.values())
+    decoder, pieces = SharedDecoder(after), list(merges.pieces.values())
+    trainer = Trainer(context, decoder.dtype)
     ids: Ids = torch.arange(len(before.vocabulary), len(after.vocabulary)).numpy()
     tokens = step.refine_tokens or min(_LEAST_TOKENS + _TOKENS_A_ROW * len(ids), _MOST_TOKENS)
     context.record(refine_tokens=tokens)
@@ -40,7 +41,7 @@ def train_rows(
         texts = trainer.once("text", lambda: write_about(before, words, sampled, context))
     context.progress("finding the new tokens in the text")
     text = TrainingText(after.vocabulary, texts, ids)
-    training = Inputs(SharedDecoder(after), SharedDecoder(before), text, trainer)
+    training = Inputs(decoder, SharedDecoder(before), text, trainer)
 
     inputs, outputs = training.rows(ids)
     if step.init == "inner-lexicon":

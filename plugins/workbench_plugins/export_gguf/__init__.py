@@ -1,6 +1,7 @@
 """The `export-gguf` step: its options. `export.py` is the way through the rest."""
 
 from math import prod
+from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -16,6 +17,7 @@ class ExportGguf(Step):
     """
 
     name: ClassVar[str] = "export-gguf"
+    uses_device: ClassVar[bool] = False
 
     type: Literal["q4_k_m", "q4_0", "iq4_nl", "q8_0", "f16"] = Field(
         default="q4_k_m", description="The mix of tensor types, as in llama-quantize."
@@ -66,6 +68,14 @@ class ExportGguf(Step):
         tokens.check_tokens(vocabulary)
         layout.lay_out(source)
         specials.stop_keys(vocabulary, [source.vocabulary.pieces[id_] for id_ in source.stop_ids])
+
+    @classmethod
+    def exported(cls, subject: "workbench.Subject", file: Path) -> "workbench.Subject":
+        from workbench_plugins.export_gguf.file import read_places, written_weights
+        from workbench_plugins.export_gguf.layout import lay_out
+
+        tensors = lay_out(subject).tensors
+        return subject.with_weights(written_weights(file, tensors, read_places(file)))
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.export_gguf.export import export

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from workbench import Context, Corpus, Subject, Table
 from workbench_plugins.export_gguf.tensor import EMBEDDING, OUTPUT, Tensor, head_name
 
 _PASSAGE_CHARACTERS = 1024
 _PASSAGE_TOKENS = 512
+_ACCELERATOR_PASSAGES = 16
 
 
 @torch.inference_mode()
@@ -27,18 +29,26 @@ def measure_inputs(
     modules = {t.name: subject.torch_module(str(t.source)) for t in body}
     squares: dict[str, torch.Tensor] = {}
 
+    is_text = torch.ones(0)  # [passages, tokens, 1]: 0 for padding.
+
     def collect(name: str, _: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor | None:
-        squares[name] = squares.get(name, 0) + inputs[0].float().square().flatten(0, -2).sum(0)
+        square = inputs[0].float().square()  # [passages, tokens, width]
+        square = square if len(is_text) == 1 else square * is_text.to(square.device)
+        squares[name] = squares.get(name, 0) + square.flatten(0, -2).sum(0)
         return inputs[0][:, :1] if name == head else None  # The logits are not needed.
 
     done, total = 0, sum(map(len, passages))
+    batch_size = 1 if model.device.type == "cpu" else _ACCELERATOR_PASSAGES
     with ExitStack() as hooks:
         for name, module in (modules | {head: model.get_output_embeddings()}).items():
             hooks.enter_context(module.register_forward_pre_hook(partial(collect, name)))
-        for ids in passages:
+        for first in range(0, len(passages), batch_size):
             context.progress("measuring importance, in tokens", done, total)
-            model(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
-            done += len(ids)
+            batch = [torch.tensor(ids) for ids in passages[first : first + batch_size]]
+            ids = pad_sequence(batch, batch_first=True, padding_value=-1).to(model.device)
+            is_text = (ids >= 0)[..., None]
+            model(input_ids=ids.clamp(min=0), use_cache=False)  # No token sees later padding.
+            done += sum(map(len, batch))
     context.record(importance_tokens=total)
 
     return {name: total_square.cpu().numpy() for name, total_square in squares.items()}

@@ -39,7 +39,7 @@ def export(step: ExportGguf, subject: Subject, context: Context) -> None:
         Entry(t, types[t.name], importance.get(t.name), bool(step.corpus)) for t in layout.tensors
     ]
     context.progress("quantizing, in %", 0, 100)
-    offsets = write_gguf(path, layout.arch, metadata, entries, subject, context)
+    places = write_gguf(path, layout.arch, metadata, entries, subject, context)
     check_parity(path, subject.vocabulary, subject.rows, splitting, context)
 
     stored = sum(math.prod(entry.byte_shape) for entry in entries)
@@ -58,4 +58,4 @@ def export(step: ExportGguf, subject: Subject, context: Context) -> None:
             f"Rows of {min(widths)} do not divide into blocks of 256, so the file has "
             f"{8 * stored / weights:.1f} bits a weight. type: iq4_nl is smaller."
         )
-    context.score(subject.with_weights(written_weights(path, entries, offsets)))
+    context.score(subject.with_weights(written_weights(path, layout.tensors, places)))

@@ -3,9 +3,10 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -58,24 +59,24 @@ def write_gguf(
     entries: list[Entry],
     subject: Subject,
     context: Context,
-) -> dict[str, int]:
-    """Gives the offset of each tensor in the file."""
+) -> dict[str, tuple[Type, int]]:
+    """Gives the type and the offset of each tensor in the file."""
     _write_header(path, arch, metadata, entries)
-    offsets = {}
+    places = {}
     done, total = 0, sum(math.prod(entry.tensor.shape) for entry in entries)
     with path.open("ab") as out, ThreadPoolExecutor(_THREADS) as pool:
         jobs = (pool.submit(e.encode, subject, rows) for e in entries for rows in e.chunks())
         encoded = _in_order(jobs, ahead=4 * _THREADS)
         for entry in entries:
             out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-            offsets[entry.tensor.name] = out.tell()
+            places[entry.tensor.name] = entry.type, out.tell()
             for _ in entry.chunks():
                 out.write(next(encoded).data)
             before, done = done, done + math.prod(entry.tensor.shape)
             if 100 * before // total != 100 * done // total:
                 context.progress("quantizing, in %", 100 * done // total, 100)
         out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-    return offsets
+    return places
 
 
 def _in_order(jobs: Iterator[Future[Table]], ahead: int) -> Iterator[Table]:
@@ -111,15 +112,22 @@ def _write_header(path: Path, arch: str, metadata: Metadata, entries: list[Entry
 
 
 def written_weights(
-    path: Path, entries: list[Entry], offsets: Mapping[str, int]
+    path: Path, tensors: Iterable[Tensor], places: Mapping[str, tuple[Type, int]]
 ) -> dict[str, Callable[[], Table]]:
-    """For each of the model's matrices, a function that dequantizes it from the file."""
+    """For each of the model's matrices, a function that dequantizes it from the file.
 
-    def reader(entry: Entry) -> Callable[[], Table]:
-        def read() -> Table:
-            data = np.memmap(path, np.uint8, "r", offsets[entry.tensor.name], entry.byte_shape)
-            return entry.tensor.restore(gguf.dequantize(np.asarray(data), entry.type))
+    `places` has each tensor's type and offset.
+    """
 
-        return read
+    def read(tensor: Tensor) -> Table:
+        kind, offset = places[tensor.name]
+        shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
+        data = np.memmap(path, np.uint8, "r", offset, shape)
+        return tensor.restore(gguf.dequantize(np.asarray(data), kind))
 
-    return {str(entry.tensor.source): reader(entry) for entry in entries if entry.tensor.is_matrix}
+    return {str(tensor.source): partial(read, tensor) for tensor in tensors if tensor.is_matrix}
+
+
+def read_places(path: Path) -> dict[str, tuple[Type, int]]:
+    """Each tensor's type and offset, from the file's header."""
+    return {t.name: (t.tensor_type, t.data_offset) for t in gguf.GGUFReader(path).tensors}

@@ -93,7 +93,7 @@ def stop_keys(vocabulary: Vocabulary, stops: list[str]) -> Metadata:
 def special_keys(subject: Subject) -> Metadata:
     vocabulary = subject.vocabulary
     before, after = _framing(vocabulary)
-    stops = [vocabulary.pieces[id_] for id_ in sorted(subject.stop_ids) + _stop_twins(subject)]
+    stops = [vocabulary.pieces[id_] for id_ in sorted(subject.stop_ids)]
     keys = stop_keys(vocabulary, stops) | {
         Keys.General.NAME: _model_name(subject.name, vocabulary),
         # Left out, BOS would be llama.cpp's default: whichever token has the id 11.
@@ -103,12 +103,10 @@ def special_keys(subject: Subject) -> Metadata:
         Keys.Tokenizer.ADD_BOS: bool(before),
         Keys.Tokenizer.ADD_EOS: bool(after),
     }
+    for key, id_ in keys.items():
+        if type(id_) is int and id_ >= subject.rows:
+            raise WorkbenchError(
+                f"{key} would be {vocabulary.pieces[id_]!r}, which has no row in the model. "
+                "Resize the model's embeddings, or put a step such as prune first."
+            )
     return {key: value for key, value in keys.items() if value is not None}
-
-
-def _stop_twins(subject: Subject) -> list[int]:
-    """Tokens that transformers suppresses since they tie with a stop. llama.cpp stops at them."""
-    suppressed = subject.configs.get("generation_config.json", {}).get("suppress_tokens") or []
-    table = subject.embedding
-    stop_rows = {table[id_].tobytes() for id_ in subject.stop_ids}
-    return [id_ for id_ in suppressed if id_ < len(table) and table[id_].tobytes() in stop_rows]

@@ -56,12 +56,12 @@ def token_keys(subject: Subject, splitting: Splitting) -> Metadata:
         Keys.Tokenizer.ADD_PREFIX: splitting.space_prefix,
     }
     if splitting.model == "llama":
-        keys[Keys.Tokenizer.SCORES] = (_scores(vocabulary) + [_NEVER] * rows)[:rows]
+        keys[Keys.Tokenizer.SCORES] = (vocabulary.piece_scores + [_NEVER] * rows)[:rows]
     else:
-        merges = [f"{vocabulary.pieces[a]} {vocabulary.pieces[b]}" for a, b in _ranks(vocabulary)]
-        keys[Keys.Tokenizer.MERGES] = merges or [
-            f"{WORD_MARKER} {WORD_MARKER}"
-        ]  # It needs one, even idle.
+        spelt = vocabulary.pieces
+        merges = [f"{spelt[a]} {spelt[b]}" for a, b in vocabulary.merge_ranks]
+        # llama.cpp needs a merge, even one that never fires.
+        keys[Keys.Tokenizer.MERGES] = merges or [f"{WORD_MARKER} {WORD_MARKER}"]
     for name, template in vocabulary.chat_templates.items():
         suffix = "" if name == "default" else f".{name}"
         keys[Keys.Tokenizer.CHAT_TEMPLATE + suffix] = template
@@ -84,24 +84,6 @@ def _spellings_and_types(vocabulary: Vocabulary) -> tuple[list[Any], list[Any]]:
             continue
         types[id_] = TokenType.CONTROL if flags["special"] else TokenType.USER_DEFINED
     return pieces, types.tolist()
-
-
-def _ranks(vocabulary: Vocabulary) -> dict[tuple[int, int], int]:
-    """Each merge's rank, in that order. Of a repeated merge, the later one counts."""
-    left, right = vocabulary.merges[:, :2].T.tolist()
-    ranks = {pair: rank for rank, pair in enumerate(zip(left, right, strict=True))}
-    return (
-        ranks if len(ranks) == len(left) else dict(sorted(ranks.items(), key=lambda item: item[1]))
-    )
-
-
-def _scores(vocabulary: Vocabulary) -> list[float]:
-    """llama.cpp joins the pair that spells the best-scoring token.
-
-    A token is only ever made from its parents, so minus that merge's rank gives BPE's own order.
-    """
-    ranks = _ranks(vocabulary)
-    return [-float(ranks[a, b]) if a >= 0 else _NEVER for a, b in vocabulary.parents.tolist()]
 
 
 def _check_unmerged(vocabulary: Vocabulary) -> None:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 import workbench
 from workbench import Context, Corpus, Step, hookimpl
+from workbench_plugins.options import MIN_DOCUMENTS, MinDocuments
 
 
 class Extend(Step):
@@ -15,19 +16,24 @@ class Extend(Step):
     """
 
     name: ClassVar[str] = "extend"
+    uses_device: ClassVar[bool] = False
 
     corpus: Corpus = Field(description="Text to learn the merges from.")
     count: int = Field(default=4000, gt=0, description="How many merges to append.")
+    min_documents: MinDocuments = MIN_DOCUMENTS
+
+    def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        source.check_editable()
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.extend.merges import extended
 
         old = subject.vocabulary
-        vocabulary = extended(old, self.corpus, self.count, context)
+        vocabulary = extended(old, self.corpus, self.count, self.min_documents, context)
         merges = len(vocabulary.merges) - len(old.merges)
         context.record(new_merges=merges, new_tokens=len(vocabulary) - len(old))
         if merges < self.count:
-            context.note(f"The corpus is too small for more than {merges:,} merges.")
+            context.note(f"The corpus has only {merges:,} merges that recur often enough.")
         pieces = old.encode_bytes(vocabulary.token_bytes[len(old) :])
         return subject.replace_vocabulary(vocabulary, [*([i] for i in range(len(old))), *pieces])
 

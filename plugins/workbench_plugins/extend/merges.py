@@ -13,7 +13,8 @@ import regex
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from workbench import Context, Corpus, Vocabulary
-from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_texts
+from workbench_plugins.training.recurrence import with_recurring_merges
+from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_excerpts
 
 _FIRST_CHARACTER = 0x10000
 _MOST_PIECES = 16
@@ -22,8 +23,11 @@ _BATCH = 128
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}\ufffd]")
 
 
-def extended(old: Vocabulary, corpus: Corpus, count: int, context: Context) -> Vocabulary:
-    texts = draw_texts(context.documents(corpus), context.seed, CHARACTERS_FOR_MERGES)
+def extended(
+    old: Vocabulary, corpus: Corpus, count: int, min_documents: int, context: Context
+) -> Vocabulary:
+    excerpts = draw_excerpts(context.documents(corpus), context.seed, CHARACTERS_FOR_MERGES)
+    texts = [excerpt.text for excerpt in excerpts]
     start = old if old.pipeline.byte_level else old.appended(_missing_letters(old, texts, count))
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -39,12 +43,12 @@ def extended(old: Vocabulary, corpus: Corpus, count: int, context: Context) -> V
     spelt = {chr(_FIRST_CHARACTER + id_): piece for id_, piece in enumerate(start.pieces)}
     merges: dict[str, tuple[str, str]] = {}
     for left, right in json.loads(tokenizer.to_str())["model"]["merges"]:
-        if len(merges) < count and left in spelt and right in spelt:
+        if left in spelt and right in spelt:
             piece = spelt[left] + spelt[right]
             # A merge into an old token would change the ids of text that has no new one.
             if piece not in start.ids and piece not in merges:
                 spelt[left + right], merges[piece] = piece, (spelt[left], spelt[right])
-    return start.appended(merges, list(merges.values()))
+    return with_recurring_merges(start, list(merges.values()), count, excerpts, min_documents)
 
 
 def _missing_letters(old: Vocabulary, texts: list[str], most: int) -> list[str]:

@@ -13,6 +13,9 @@ class _Mending(Step):
     def runs_model(self) -> bool:
         return True
 
+    def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        source.check_editable()
+
 
 class Calibrate(_Mending):
     """Have each new token predicted as often as it occurs.

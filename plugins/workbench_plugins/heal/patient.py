@@ -28,7 +28,7 @@ Rows = tuple[Tensor, Tensor]
 
 class Patient:
     def __init__(self, subject: Subject, corpus: Corpus, context: Context) -> None:
-        self.subject, self.context, self.trainer = subject, context, Trainer(context)
+        self.subject, self.context = subject, context
         vocabulary = subject.vocabulary
         documents = through_template(vocabulary, context.documents(corpus))
         held, texts = _hold_out(draw_texts(documents, context.seed))
@@ -39,6 +39,7 @@ class Patient:
         self.text = TrainingText(vocabulary, texts, self.new)
         context.progress("loading the weights")
         self.decoder, teacher = SharedDecoder(subject), SharedDecoder(subject.source)
+        self.trainer = Trainer(context, self.decoder.dtype)
         self.training = Inputs(self.decoder, teacher, self.text, self.trainer)
 
     def judge(self, subject: Subject) -> float:

@@ -28,6 +28,7 @@ class Prune(Step):
     """
 
     name: ClassVar[str] = "prune"
+    uses_device: ClassVar[bool] = False
     seeded: ClassVar[bool] = False
 
     corpus: Corpus | None = Field(default=None, description="Text whose tokens are kept.")
@@ -57,6 +58,7 @@ class Prune(Step):
         return self
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        source.check_editable()
         least = len({*vocabulary.byte_ids.values(), *map(vocabulary.ids.get, vocabulary.added)})
         if self.size and self.size < least:
             raise WorkbenchError(

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from zlib import crc32
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from workbench import Context, WorkbenchError, from_leader, replacing
 
@@ -22,11 +24,14 @@ Best = tuple[float, list[Tensor]]
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _POINTS = 40
 _JUDGEMENTS = 3
+_FLOAT16_LOSS_SCALE = 4.0**8
 
 
 class Trainer:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is the one that the model computes in."""
         self.context = context
+        self._first_scale = _FLOAT16_LOSS_SCALE if dtype == torch.float16 else 1.0
 
     def random(self, topic: str, step: int = 0) -> Random:
         """Each step draws from its own stream, so a resumed run sees the same batches."""
@@ -56,7 +61,7 @@ class Trainer:
         groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         parameters = [parameter for group in groups for parameter in group["params"]]
         rates = [group["lr"] for group in groups]
-        done, points, best = self._resume(name, parameters, optimizers)
+        done, points, best, scale = self._resume(name, parameters, optimizers)
         judged = {math.ceil(steps * turn / _JUDGEMENTS) for turn in range(1, _JUDGEMENTS + 1)}
         losses, saved_at = [], time.monotonic()
         for step in range(done, steps):
@@ -64,11 +69,11 @@ class Trainer:
                 (g for o in optimizers for g in o.param_groups), rates, strict=True
             ):
                 group["lr"] = rate * min(1, (step + 1) / warm_up, 1.5 * (1 - step / steps))
-            loss = loss_of(self.random(name, step))
-            losses.append(loss.item())
-            if not math.isfinite(losses[-1]):
-                raise WorkbenchError(f"Training diverged while {name}: the loss is not finite.")
-            loss.backward()
+            with _deterministic(parameters[0].device):
+                loss, scale = self._backward(
+                    partial(self._loss, loss_of, name, step), parameters, scale
+                )
+            losses.append(loss)
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
@@ -82,26 +87,52 @@ class Trainer:
                 losses.clear()
                 if due:
                     states = [optimizer.state_dict() for optimizer in optimizers]
-                    self._save(name, (step + 1, points, best, parameters, states))
+                    self._save(name, (step + 1, points, best, scale, parameters, states))
                     saved_at = time.monotonic()
                 self.context.plot(f"loss, {name}", *points[-1])
                 self.context.progress(name, step + 1, steps)
         if best:
             _assign(parameters, best[1])
 
+    def _loss(self, loss_of: Callable[[Random], Tensor], name: str, step: int) -> Tensor:
+        loss = loss_of(self.random(name, step))
+        if not loss.isfinite():
+            raise WorkbenchError(f"Training diverged while {name}: the loss is not finite.")
+        return loss
+
+    def _backward(
+        self, batch_loss: Callable[[], Tensor], parameters: list[Tensor], scale: float
+    ) -> tuple[float, float]:
+        """Fills the gradients, and gives the loss and the loss scale for the next step.
+
+        Small gradients are zero in float16 unless the loss is scaled up. Where they overflow
+        instead, the batch is run again at a lower scale: a short training has no step to skip.
+        """
+        while True:
+            loss = batch_loss()
+            (loss * scale).backward()
+            if scale == 1:
+                return loss.item(), scale
+            gradients = [p.grad.div_(scale) for p in parameters if p.grad is not None]
+            if all(gradient.sum().isfinite() for gradient in gradients):
+                return loss.item(), scale
+            scale /= 4
+            for parameter in parameters:
+                parameter.grad = None
+
     def _resume(
         self, name: str, parameters: list[Tensor], optimizers: Sequence[torch.optim.Optimizer]
-    ) -> tuple[int, list[tuple[int, float]], Best | None]:
+    ) -> tuple[int, list[tuple[int, float]], Best | None, float]:
         if (saved := self._load(name)) is None:
-            return 0, [], None
-        done, points, best, values, states = saved
+            return 0, [], None, self._first_scale
+        done, points, best, scale, values, states = saved
         _assign(parameters, values)
         for optimizer, state in zip(optimizers, states, strict=True):
             optimizer.load_state_dict(state)
         for point in points:
             self.context.plot(f"loss, {name}", *point)
         self.context.note(f"Resumed after step {done:,} of {name}.")
-        return done, points, best
+        return done, points, best, scale
 
     def _load(self, name: str) -> Any:
         """None if it is missing or damaged."""
@@ -109,8 +140,22 @@ class Trainer:
 
     def _save(self, name: str, value: object) -> None:
         """A checkpoint that cannot be written only costs time after an interruption."""
-        with suppress(OSError, RuntimeError), replacing(self.context.scratch / name) as partial:
-            torch.save(value, partial)
+        with suppress(OSError, RuntimeError), replacing(self.context.scratch / name) as file:
+            torch.save(value, file)
+
+
+@contextmanager
+def _deterministic(device: torch.device) -> Iterator[None]:
+    """An accelerator's default kernels add in any order, so a replay would give other bytes."""
+    if device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):  # With warn_only, the fused ones stay as they are.
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def _read(path: Path) -> Any:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 import workbench
 from workbench import Context, Corpus, Source, Step, WorkbenchError, did_you_mean, hookimpl
+from workbench_plugins.options import MIN_DOCUMENTS, MinDocuments
 
 
 class Training(BaseModel):
@@ -20,6 +21,7 @@ class Training(BaseModel):
 
     train: Corpus
     size: int = Field(default=32_000, gt=0, le=1_000_000)
+    min_documents: MinDocuments = MIN_DOCUMENTS
 
 
 def _source_or_training(value: Any, info: ValidationInfo) -> Source | Training:
@@ -93,6 +95,7 @@ class Transplant(_Origin):
         return fit_target(self, self.given or vocabulary, vocabulary, note=lambda _: None)
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        source.check_editable()
         target = self.given or vocabulary
         if "eos_token" not in target.roles and self.specials == "target":
             raise WorkbenchError(
@@ -120,6 +123,7 @@ class FvtInit(Transplant, _Tokenizer):
     """
 
     name: ClassVar[str] = "fvt-init"
+    uses_device: ClassVar[bool] = False
     seeded: ClassVar[bool] = False
 
     bytes: Literal["exact", "mean"] = Field(
@@ -140,6 +144,7 @@ class RandomInit(Transplant, _Tokenizer):
     """
 
     name: ClassVar[str] = "random-init"
+    uses_device: ClassVar[bool] = False
 
     keep_shared: bool = Field(
         default=False, description="Tokens that both vocabularies have keep their rows."

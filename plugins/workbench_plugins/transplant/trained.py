@@ -11,7 +11,8 @@ import regex
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from workbench import WORD_MARKER, Context, Vocabulary, WorkbenchError
-from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_texts
+from workbench_plugins.training.recurrence import with_recurring_merges
+from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_excerpts
 from workbench_plugins.transplant import Training
 
 _LONGEST_TOKEN = 32
@@ -27,7 +28,8 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
         raise WorkbenchError(f"size must be above {len(start) + 1}: the bytes and special tokens.")
 
     # The trainer holds every distinct word. The sample is fixed, since `fvt-init` takes no seed.
-    texts = draw_texts(context.documents(training.train), 0, CHARACTERS_FOR_MERGES)
+    excerpts = draw_excerpts(context.documents(training.train), 0, CHARACTERS_FOR_MERGES)
+    texts = [excerpt.text for excerpt in excerpts]
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = source.tokenizer.normalizer
     if pipeline.byte_level:
@@ -39,7 +41,7 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
             start, pipeline=replace(pipeline, bpe=pipeline.bpe | {"byte_fallback": True})
         )
     trainer = trainers.BpeTrainer(
-        vocab_size=training.size,
+        vocab_size=training.size * 5 // 4,  # Some of its merges may be passed over.
         min_frequency=_LEAST_COUNT,
         initial_alphabet=alphabet,
         limit_alphabet=len(alphabet),
@@ -50,12 +52,9 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
     tokenizer.train_from_iterator(texts, trainer)
 
     start = start.appended(alphabet)
-    known, merges = set(start.pieces), []
-    for left, right in json.loads(tokenizer.to_str())["model"]["merges"]:
-        if len(known) < training.size:
-            known.add(left + right)
-            merges.append((left, right))
-    target = start.appended(map("".join, merges), merges)
+    merges = [(left, right) for left, right in json.loads(tokenizer.to_str())["model"]["merges"]]
+    room = training.size - len(start)
+    target = with_recurring_merges(start, merges, room, excerpts, training.min_documents)
     if len(target) < training.size:
         context.note(f"The corpus is too small for more than {len(target):,} tokens.")
     return target

@@ -1,8 +1,6 @@
 """What a check reports."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 
@@ -13,8 +11,3 @@ class Finding:
     kind: str
     fault: str
     mend: str
-
-
-def examples(things: Collection[object]) -> str:
-    shown = ", ".join(map(repr, islice(things, 3)))
-    return f"{shown} and {len(things) - 3:,} more" if len(things) > 3 else shown

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from workbench.checkpoint.configs import FILTERS, MODEL, id_settings, text_config
+from workbench.check import text, weights
+from workbench.check.model_class import subject_against_class
+from workbench.checkpoint.configs import FILTERS, GENERATION, MODEL, id_settings
+from workbench.checkpoint.id_checks import in_configs
 from workbench.checkpoint.renumber import ROLES
-from workbench.checkpoint.rows import float_blocks
 from workbench.checkpoint.tensors import find_tensors
 from workbench.files import Json
 from workbench.source import Source
@@ -16,19 +16,31 @@ from workbench.vocab.pipeline import flatten
 from workbench.vocab.vocabulary import Vocabulary
 
 
-def tokenizer_faults(subject: Subject, probes: list[str], loaded: Json) -> Iterator[str]:
-    """`loaded` is what `stock.load_saved` made of the folder and the probes."""
-    yield from loading_faults(subject.vocabulary, probes, loaded)
-    source = subject.checkpoint.vocabulary
-    if lost := lost_text(probes, source.decode(source.encode(probes)), loaded["decoded"]):
+def faults(subject: Subject, folder: Path, probes: list[str], loaded: Json) -> Iterator[str]:
+    """Yields every error that `workbench check` would find, and each departure from the subject.
+
+    `loaded` is what `stock.load_saved` made of the folder and the probes.
+    """
+    vocabulary, source = subject.vocabulary, subject.checkpoint.vocabulary
+    yield from loading_faults(vocabulary, probes, loaded)
+    if lost := text.lost_text(probes, source.decode(source.encode(probes)), loaded["decoded"]):
         yield f"Text that the source keeps is lost: {lost[0][0]!r} comes back as {lost[0][1]!r}."
     yield from _stale_ids(subject, loaded)
 
-
-def lost_text(probes: list[str], before: list[str], after: list[str]) -> list[tuple[str, str]]:
-    """The probes that came back whole before and do not now, each with what it comes back as."""
-    triples = zip(probes, before, after, strict=True)
-    return [(probe, back) for probe, kept, back in triples if kept == probe != back]
+    tensors = find_tensors(Source.model_validate(folder))
+    shapes = {subject.saved_name(name): shape for name, shape in subject.shapes.items()}
+    if {name: tensor.shape for name, tensor in tensors.items()} != shapes:
+        yield "The saved tensors are not those that were scored."
+    tables = [subject.saved_name(name) for name in subject.table_names]
+    config = loaded["configs"][MODEL]
+    findings = [
+        *text.in_round_trip(vocabulary),
+        *in_configs(loaded["configs"], vocabulary),
+        *weights.in_tables(tensors, config, vocabulary, tables),
+        *(weights.in_row_counts(tensors, config, tables) if subject.edited_tables else ()),
+        *subject_against_class(subject),
+    ]
+    yield from (f"{found.fault} {found.mend}" for found in findings if found.level == "error")
 
 
 def loading_faults(vocabulary: Vocabulary, probes: list[str], loaded: Json) -> Iterator[str]:
@@ -74,6 +86,7 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
     """Each id must name a token that it named in the source, or the heir to that role."""
     source, result = subject.checkpoint.vocabulary, subject.vocabulary
     before = {setting.place: setting.ids for setting in id_settings(subject.checkpoint.configs)}
+    twins = loaded["configs"].get(GENERATION, {}).get("suppress_tokens") or ()
     for setting in id_settings(loaded["configs"]):
         old_ids = before.get(setting.place, [])
         named = {source.token_bytes[id_] for id_ in old_ids if id_ < len(source)}
@@ -83,24 +96,6 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
                     yield f"{setting} is {id_}, beyond the {len(result):,} tokens."
                 continue
             follows = result.token_bytes[id_] in named or id_ == result.role_id(setting.role)
+            follows |= setting.role == "eos_token" and id_ in twins
             if old_ids and not follows and setting.key not in FILTERS:
                 yield f"{setting} is stale: {id_} now names {result.pieces[id_]!r}."
-
-
-def weight_faults(subject: Subject, folder: Path, loaded: Json) -> Iterator[str]:
-    saved = find_tensors(Source.model_validate(folder))
-    config = text_config(loaded["configs"][MODEL])
-    if sorted(saved) != sorted(map(subject.saved_name, subject.shapes)):
-        yield "The saved tensors are not the source's."
-    saved = {name: saved[subject.saved_name(name)] for name in subject.table_names}
-    if config.get("tie_word_embeddings", subject.tied) != subject.tied:
-        yield "tie_word_embeddings disagrees with the tensors."
-    for name in subject.table_names:
-        rows = saved[name].shape[0]
-        if rows != config["vocab_size"]:
-            yield f"{name} has {rows:,} rows, but config.json says {config['vocab_size']:,}."
-        if name in subject.edited_tables and rows < len(subject.vocabulary):
-            yield f"{name} has {rows:,} rows for {len(subject.vocabulary):,} tokens."
-        blocks = float_blocks(saved[name].read()) if name in subject.edited_tables else ()
-        if not all(np.isfinite(block).all() for block in blocks):
-            yield f"{name} holds values that are not finite."
