@@ -117,3 +117,9 @@ def test_packed_sequences_keep_a_local_attention_window(tokenizers, tmp_path):
     body = truth.stock_model(source).transformer
     expected = body(torch.tensor([prefix + ids for ids in sequences])).last_hidden_state[:, 3:]
     torch.testing.assert_close(states, expected.flatten(0, 1), atol=1e-4, rtol=1e-4)
+
+
+def test_the_torch_model_has_the_token_ids_of_its_stage(llama):
+    base = Subject.load(str(llama))
+    for stage in (base, base.keeping(range(400)), base):
+        assert stage.torch_model().config.eos_token_id == stage.vocabulary.ids["<|end|>"]

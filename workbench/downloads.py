@@ -30,6 +30,7 @@ def progress_bar(name: str) -> Any:
 
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)  # Only the hub's own class of bar takes it.
             super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *_: Any, **__: Any) -> None:

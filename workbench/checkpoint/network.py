@@ -14,6 +14,7 @@ import transformers
 from workbench.checkpoint import placement
 from workbench.checkpoint.attention import speed_up_attention
 from workbench.checkpoint.checkpoint import Checkpoint
+from workbench.checkpoint.configs import MODEL, id_settings
 from workbench.checkpoint.device import device_and_dtype
 from workbench.checkpoint.tensors import Table, short_name
 from workbench.errors import WorkbenchError
@@ -40,6 +41,7 @@ class Network:
         self._stand_ins: Mapping[str, object] = {}
         self._tables: WeakKeyDictionary[Subject, dict[str, torch.nn.Parameter]]
         self._tables = WeakKeyDictionary()
+        self._renumbered = False
         self._present: Callable[[], Subject | None] = lambda: None
 
     @torch.inference_mode(False)
@@ -60,7 +62,20 @@ class Network:
             if isinstance(module, torch.nn.Embedding):
                 module.num_embeddings, module.padding_idx = subject.rows, None
         self.model.config.get_text_config().vocab_size = len(tables[subject.head_name])
+        if subject.edited_tables or self._renumbered:
+            self._set_token_ids(subject)
         return self.model
+
+    def _set_token_ids(self, subject: "Subject") -> None:
+        """A model may treat some tokens apart by their ids, as Gemma 4 does an image's."""
+        self._renumbered = True
+        text = self.model.config.get_text_config()
+        for setting in id_settings({MODEL: subject.configs[MODEL]}):
+            holder: Any = self.model.config
+            for key in setting.place[1:-1]:
+                holder = text if key == "text_config" else getattr(holder, key, None)
+            if isinstance(holder, transformers.PreTrainedConfig):
+                setattr(holder, setting.key, setting.holder[setting.key])
 
     def _tables_of(self, subject: "Subject") -> dict[str, torch.nn.Parameter]:
         """Only the latest few stages keep theirs on the device, so a study cannot fill it."""
