@@ -182,6 +182,7 @@ def lines_of(records):
         ("strings.json", json.dumps(SENTENCES)),
         ("indented.json", "\n".join(json.dumps(record, indent=2) for record in RECORDS)),
         ("nan.jsonl", lines_of([*(r | {"score": math.nan} for r in RECORDS), {"text": math.nan}])),
+        ("quoted.txt", "".join(f'"1"\t"{text}"\n' for text in SENTENCES)),
         ("ids.tsv", "id\ttext\n" + ROWS),
         ("ids.txt", "ID\tText\n" + ROWS),
         ("short.txt", "text;label\n" + "".join(f"{text};a\n" for text in SENTENCES)),
@@ -205,6 +206,7 @@ def test_an_array_is_read_as_json_does_wherever_its_chunks_end(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("wiki_00", "# A dump\n" + lines_of(RECORDS), "wiki_00:1: not JSON Lines"),
         ("wiki_00", '{"body": "a"}', "wiki_00:1: no 'text' field"),
         ("a.json", '[\n{"text": "a"},\n{"text": a}]', r"a\.json:3: not valid JSON"),
         ("a.json", '[\n{"text": "a"},', "ends before its array"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 
 import tiny
 import truth
+from benchmarks.timing import timed
 
 PRUNE = ("prune", {"size": 600})
 
@@ -86,17 +86,13 @@ def test_an_empty_template_is_none(run, source, template, file):
 
 @pytest.mark.parametrize("command", ["run", "inspect"])
 def test_one_huge_record_without_spaces_takes_little_memory(llama, tmp_path, command):
-    (tmp_path / "a.jsonl").write_text(json.dumps({"text": "theriver" * 1_000_000}))
+    (tmp_path / "a.jsonl").write_text(json.dumps({"text": "theriver" * 2_000_000}))
     (tmp_path / "r.yaml").write_text(
         f"model: {llama}\nsteps: [{{use: prune, with: {{corpus: a.jsonl}}}}]"
     )
     arguments = ["r.yaml", "--no-eval"] if command == "run" else [llama, "--text", "a.jsonl"]
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
     own = [sys.executable, "-m", "workbench", command, *arguments]
-    assert subprocess.run(own, cwd=tmp_path, preexec_fn=cap).returncode == 0
+    assert timed(own, cwd=tmp_path).peak_bytes < 1.0e9
 
 
 def test_a_windows_code_page_garbles_nothing(llama, tmp_path):

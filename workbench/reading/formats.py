@@ -46,7 +46,9 @@ def _field_reader(file: Path, field: str) -> _FieldReader | None:
     if suffix in _BY_SUFFIX or plain.is_source_code(file):
         return _BY_SUFFIX.get(suffix)
     lines = plain.first_lines(file)
-    if starts_with_record("".join(lines)):
+    # A title or a comment above the records then gets a message, and does not make them prose.
+    mostly_records = sum(map(starts_with_record, lines)) >= max(2, len(lines) / 2)
+    if mostly_records or starts_with_record("".join(lines)):
         return read_json_records
     if plain.are_numbered(lines) and not field:
         above = takewhile(lambda line: not plain.is_numbered(line), lines)

@@ -1,5 +1,6 @@
 """Plain text, and the numbered sentences of the Leipzig corpora."""
 
+import csv
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -15,7 +16,7 @@ from workbench.reading.discovery import suffix_of
 DOCUMENT_CHARACTERS = 2_000
 BLOCK_CHARACTERS = 1 << 20
 BLOCK_OVERLAP = 256
-_NUMBERED = re.compile(r"\d+\t[^\t\n]*\s*")
+_NUMBERED = re.compile(r'(\d[\d.E+]*|"\d+")\t([^\t\n]*)\s*')
 _LINES_THAT_TELL = 20
 _SOURCE_CODE = re.compile(
     r"\.(pyi?|[cm]?[jt]sx?|[ch](pp|xx)?|cc|cu|cs|fs|vb|java|kt|scala|go|rs|swift|rb|php|pl|lua|r|jl"
@@ -30,8 +31,8 @@ def first_lines(path: Path) -> list[str]:
 
 
 def are_numbered(lines: list[str]) -> bool:
-    # A title or one odd line then gets a message, and does not turn the numbers into text.
-    return sum(map(is_numbered, lines)) > max(1, 0.7 * len(lines))
+    # A title or a few odd lines then get a message, and does not turn the numbers into text.
+    return sum(map(is_numbered, lines)) >= max(2, len(lines) / 2)
 
 
 def is_numbered(line: str) -> bool:
@@ -42,11 +43,13 @@ def numbered_lines(path: Path) -> Iterator[str]:
     with open_text(path) as file:
         for number, line in enumerate(_lines(file, path), 1):
             before, tab, sentence = line.removesuffix("\n").partition("\t")
-            if line.strip() and not (tab and before.isdecimal()):
+            if line.strip() and not is_numbered(before + tab):
                 raise WorkbenchError(
                     f"{path}:{number}: most lines have a number and a tab, but this has not."
                 )
-            yield sentence.rstrip("\t")
+            # Where a spreadsheet has quoted the number, it has quoted the sentence too.
+            quoted = before.startswith('"')
+            yield "".join(*csv.reader([sentence], "excel-tab")) if quoted else sentence.rstrip("\t")
 
 
 def paragraphs(path: Path) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Self, TextIO
+from unicodedata import normalize
 
 from workbench.errors import WorkbenchError, did_you_mean
 from workbench.files import Json
@@ -90,7 +91,7 @@ def _message(written: object, place: str) -> Json:
         content = "".join(map(_text_of_part, content))
     if not (isinstance(message.get("role"), str) and isinstance(content, str)):
         raise WorkbenchError(f"{place} has a message without a 'role' and a 'content'.")
-    role = message["role"].lower()
+    role = normalize("NFKC", message["role"]).lower().strip(" .")
     return message | {"role": _SHAREGPT_ROLES.get(role, role), "content": content}
 
 
