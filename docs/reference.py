@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from workbench.options import Option, options_of
-from workbench.registry import DISTRIBUTION, Registry, origin
+from workbench.plugin.options import Option, options_of
+from workbench.plugin.registry import DISTRIBUTION, Registry, origin
 
 _TABLE = re.compile(r"(?<=<!-- options: make reference -->\n).*(?=<!-- end -->)", re.DOTALL)
 _LONGEST_DEFAULT = 30

@@ -7,7 +7,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workbench.registry import Registry
+from workbench.plugin.registry import Registry
 from workbench.tui.app import Workbench
 from workbench.tui.work import Work
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import tiny
+from workbench.plugin.registry import Registry
 from workbench.recipe.document import RecipeDocument
-from workbench.registry import Registry
-from workbench.runs import runner
-from workbench.runs.plan import prepare
+from workbench.run import runner
+from workbench.run.plan import prepare
 
 
 @pytest.fixture(autouse=True)

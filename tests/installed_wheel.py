@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import workbench
+from workbench.plugin.registry import Registry
 from workbench.recipe.bundled import bundled_recipes
-from workbench.registry import Registry
 from workbench.tui.app import Workbench
-from workbench.tui.form import Form
+from workbench.tui.screens.form import Form
 from workbench.tui.work import Work
 
 RECIPES = {path.stem: path for path in bundled_recipes()}

@@ -3,79 +3,49 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from workbench.corpus import Corpus
-from workbench.errors import WorkbenchError, did_you_mean, examples
-from workbench.files import TextFile, replacing
-from workbench.metric import Metric
-from workbench.options import ONE_OR_MANY
-from workbench.reading.records import Chat
-from workbench.source import Source
-from workbench.step import Context, Step, hookimpl
-from workbench.team import from_leader
-
-if TYPE_CHECKING:
-    from workbench.chat import chat_prompts, through_template
-    from workbench.check.probes import probes_for
-    from workbench.checkpoint.checkpoint import read_embeddings
-    from workbench.checkpoint.device import device_and_dtype
-    from workbench.checkpoint.rows import float_blocks, mean_row
-    from workbench.checkpoint.tensors import Table, short_name
-    from workbench.display.tokens import token_text
-    from workbench.evaluation.scoring import predict
-    from workbench.forward.decoder import FINAL, Decoder, Patch
-    from workbench.forward.shared import SharedDecoder
-    from workbench.report import Report
-    from workbench.scripting import run_recipe, run_steps
-    from workbench.subject import Subject
-    from workbench.vocab.counting import count_tokens
-    from workbench.vocab.load import load_vocabulary
-    from workbench.vocab.merges import Ids
-    from workbench.vocab.pipeline import MARK_SPACES, PREPEND_MARKER, Pipeline
-    from workbench.vocab.scripts import script_names
-    from workbench.vocab.spelling import WORD_MARKER
-    from workbench.vocab.vocabulary import Vocabulary
-else:
-    # These need numpy or tokenizers, which `--help` and the app should not wait for.
-    _ON_DEMAND = {
-        "MARK_SPACES": "vocab.pipeline",
-        "PREPEND_MARKER": "vocab.pipeline",
-        "WORD_MARKER": "vocab.spelling",
-        "FINAL": "forward.decoder",
-        "Decoder": "forward.decoder",
-        "Patch": "forward.decoder",
-        "SharedDecoder": "forward.shared",
-        "Report": "report",
-        "run_recipe": "scripting",
-        "run_steps": "scripting",
-        "token_text": "display.tokens",
-        "Ids": "vocab.merges",
-        "Pipeline": "vocab.pipeline",
-        "Subject": "subject",
-        "Table": "checkpoint.tensors",
-        "Vocabulary": "vocab.vocabulary",
-        "chat_prompts": "chat",
-        "through_template": "chat",
-        "predict": "evaluation.scoring",
-        "count_tokens": "vocab.counting",
-        "device_and_dtype": "checkpoint.device",
-        "read_embeddings": "checkpoint.checkpoint",
-        "float_blocks": "checkpoint.rows",
-        "load_vocabulary": "vocab.load",
-        "mean_row": "checkpoint.rows",
-        "probes_for": "check.probes",
-        "script_names": "vocab.scripts",
-        "short_name": "checkpoint.tensors",
-    }
-
-    def __getattr__(name):
-        if name not in _ON_DEMAND:
-            raise AttributeError(f"module 'workbench' has no attribute '{name}'")
-        return getattr(import_module(f"workbench.{_ON_DEMAND[name]}"), name)
-
-
+# Each name is imported at its first use, so that `--help` and the app do not wait for torch.
+_EXPORTS = {
+    "common.errors": ["WorkbenchError", "did_you_mean", "examples"],
+    "common.files": ["TextFile", "replacing"],
+    "common.source": ["Source"],
+    "data.corpus": ["Corpus"],
+    "data.records": ["Chat"],
+    "data.sampling": ["CHARACTERS_FOR_MERGES", "Excerpt", "draw_excerpts", "draw_texts"],
+    "evaluation.scoring": ["predict"],
+    "model.checkpoint": ["read_embeddings"],
+    "model.forward.decoder": ["FINAL", "Decoder", "Patch"],
+    "model.forward.distributed": ["SharedDecoder"],
+    "model.rows": ["float_blocks", "mean_row"],
+    "model.subject": ["Subject"],
+    "model.tensors": ["Table", "short_name", "LazyTensor"],
+    "plugin.metric": ["Metric", "MetricContext", "PerItem"],
+    "plugin.min_documents": ["MIN_DOCUMENTS", "MinDocuments"],
+    "plugin.options": ["ONE_OR_MANY"],
+    "plugin.step": ["Context", "Step", "hookimpl"],
+    "plugin.transplant.step": ["DonorTransplant", "Transplant"],
+    "plugin.transplant.target": ["Target"],
+    "report.display.tokens": ["token_text"],
+    "report.report": ["Report"],
+    "run.scripting": ["run_recipe", "run_steps"],
+    "runtime.device": ["device_and_dtype"],
+    "runtime.distributed": ["from_leader"],
+    "tokenizer.chat": ["chat_prompts", "through_template"],
+    "tokenizer.counting": ["count_tokens"],
+    "tokenizer.load": ["load_vocabulary"],
+    "tokenizer.pipeline": ["MARK_SPACES", "PREPEND_MARKER", "Pipeline"],
+    "tokenizer.probes": ["probes_for"],
+    "tokenizer.protocol": ["Ids"],
+    "tokenizer.recurrence": ["with_recurring_merges"],
+    "tokenizer.scripts": ["script_names"],
+    "tokenizer.spelling": ["WORD_MARKER"],
+    "tokenizer.vocabulary": ["Vocabulary"],
+    "training.loop": ["Random", "Trainer"],
+}
 __all__ = [
+    "CHARACTERS_FOR_MERGES",
     "FINAL",
     "MARK_SPACES",
+    "MIN_DOCUMENTS",
     "ONE_OR_MANY",
     "PREPEND_MARKER",
     "WORD_MARKER",
@@ -83,23 +53,35 @@ __all__ = [
     "Context",
     "Corpus",
     "Decoder",
+    "DonorTransplant",
+    "Excerpt",
     "Ids",
+    "LazyTensor",
     "Metric",
+    "MetricContext",
+    "MinDocuments",
     "Patch",
+    "PerItem",
     "Pipeline",
+    "Random",
     "Report",
     "SharedDecoder",
     "Source",
     "Step",
     "Subject",
     "Table",
+    "Target",
     "TextFile",
+    "Trainer",
+    "Transplant",
     "Vocabulary",
     "WorkbenchError",
     "chat_prompts",
     "count_tokens",
     "device_and_dtype",
     "did_you_mean",
+    "draw_excerpts",
+    "draw_texts",
     "examples",
     "float_blocks",
     "from_leader",
@@ -116,4 +98,49 @@ __all__ = [
     "short_name",
     "through_template",
     "token_text",
+    "with_recurring_merges",
 ]
+
+if TYPE_CHECKING:
+    from workbench.common.errors import WorkbenchError, did_you_mean, examples
+    from workbench.common.files import TextFile, replacing
+    from workbench.common.source import Source
+    from workbench.data.corpus import Corpus
+    from workbench.data.records import Chat
+    from workbench.data.sampling import CHARACTERS_FOR_MERGES, Excerpt, draw_excerpts, draw_texts
+    from workbench.evaluation.scoring import predict
+    from workbench.model.checkpoint import read_embeddings
+    from workbench.model.forward.decoder import FINAL, Decoder, Patch
+    from workbench.model.forward.distributed import SharedDecoder
+    from workbench.model.rows import float_blocks, mean_row
+    from workbench.model.subject import Subject
+    from workbench.model.tensors import LazyTensor, Table, short_name
+    from workbench.plugin.metric import Metric, MetricContext, PerItem
+    from workbench.plugin.min_documents import MIN_DOCUMENTS, MinDocuments
+    from workbench.plugin.options import ONE_OR_MANY
+    from workbench.plugin.step import Context, Step, hookimpl
+    from workbench.plugin.transplant.step import DonorTransplant, Transplant
+    from workbench.plugin.transplant.target import Target
+    from workbench.report.display.tokens import token_text
+    from workbench.report.report import Report
+    from workbench.run.scripting import run_recipe, run_steps
+    from workbench.runtime.device import device_and_dtype
+    from workbench.runtime.distributed import from_leader
+    from workbench.tokenizer.chat import chat_prompts, through_template
+    from workbench.tokenizer.counting import count_tokens
+    from workbench.tokenizer.load import load_vocabulary
+    from workbench.tokenizer.pipeline import MARK_SPACES, PREPEND_MARKER, Pipeline
+    from workbench.tokenizer.probes import probes_for
+    from workbench.tokenizer.protocol import Ids
+    from workbench.tokenizer.recurrence import with_recurring_merges
+    from workbench.tokenizer.scripts import script_names
+    from workbench.tokenizer.spelling import WORD_MARKER
+    from workbench.tokenizer.vocabulary import Vocabulary
+    from workbench.training.loop import Random, Trainer
+else:
+
+    def __getattr__(name):
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"workbench.{module}"), name)
+        raise AttributeError(f"module 'workbench' has no attribute '{name}'")

@@ -28,7 +28,8 @@ class DropParts(Step):
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         for part in dict.fromkeys(self.parts):
-            before, subject = subject.size_bytes, subject.without(part)
+            before = subject.size_bytes
+            subject = subject.without(part)
             context.record(**{f"{part}_bytes_saved": before - subject.size_bytes})
             if before == subject.size_bytes:
                 context.note(f"The model has no {part} tensors to drop.")

@@ -18,7 +18,7 @@ _UNTRAINED = {"gate": False, "init": "mean", "refine_tokens": 0}
 _IN_PYTHON = "import sys, workbench; workbench.run_recipe(sys.argv[1], quiet=True)"
 _IN_THE_APP = """
 import asyncio, sys
-from workbench.registry import Registry
+from workbench.plugin.registry import Registry
 from workbench.tui.app import Workbench
 from workbench.tui.work import Work
 async def main(registry):

@@ -12,10 +12,9 @@ from pathlib import Path
 import typer
 
 from workbench.cli import app, cache, check, measure, new_plugin, plugins, run, schema, watch
-from workbench.compute import seldom_collecting
-from workbench.display.text import visible
-from workbench.errors import UsageError, WorkbenchError, did_you_mean, without_secrets
-from workbench.registry import NO_PLUGINS
+from workbench.common.errors import UsageError, WorkbenchError, did_you_mean, without_secrets
+from workbench.report.display.text import visible
+from workbench.runtime.garbage import rare_garbage_collection
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "app": app.open_app,
@@ -41,7 +40,7 @@ for _name, _command in _COMMANDS.items():
     cli.command(_name)(_command)
 
 
-@seldom_collecting()
+@rare_garbage_collection()
 def main() -> None:
     # torch maps each large tensor afresh, which is slow in small pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -50,10 +49,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _use_utf8()
     arguments = [argument for argument in sys.argv[1:] if argument != "--no-plugins"]
-    if arguments != sys.argv[1:]:
-        os.environ[NO_PLUGINS] = "1"  # The processes that the app starts find it too.
+    no_plugins = arguments != sys.argv[1:]
     try:
-        cli(_with_command(arguments), prog_name="workbench")
+        cli(_with_command(arguments), prog_name="workbench", obj=no_plugins)
     except (WorkbenchError, OSError) as error:
         print(visible(without_secrets(error)), file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from workbench.errors import UsageError
-from workbench.registry import Registry
+from workbench.cli.options import installed_plugins
+from workbench.common.errors import UsageError
+from workbench.plugin.registry import Registry
 
 if TYPE_CHECKING:
     from workbench.tui.work import Work
@@ -20,6 +21,7 @@ _HUNG_UP = 129
 
 
 def open_app(
+    context: typer.Context,
     target: Annotated[
         str | None, typer.Argument(help="A recipe, a hub name, a model's folder or a run's.")
     ] = None,
@@ -28,7 +30,7 @@ def open_app(
     """Open the terminal app. This is the default command."""
     from workbench.tui.work import Work
 
-    registry = Registry.installed()
+    registry = installed_plugins(context)
     work = Work.open(target, registry) if target else _still_running(registry)
     if not sys.stdin.isatty():
         raise UsageError("The app needs a terminal. Without one, use `workbench run RECIPE`.")
@@ -52,7 +54,7 @@ def _end_with_the_terminal() -> None:
 
 
 def _still_running(registry: Registry) -> "Work | None":
-    from workbench.runs import owner
+    from workbench.run import owner
     from workbench.tui.memory import recent_work
     from workbench.tui.work import Work
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.options import AsJson
-from workbench.display.text import megabytes, visible
+from workbench.report.display.text import megabytes, visible
 
 
 def show_cache(
@@ -14,11 +14,13 @@ def show_cache(
     as_json: AsJson = False,
 ) -> None:
     """Show where the cache of steps and scores is, and how full."""
-    from workbench.cache import store
+    from workbench.common import cache
 
     if clear:
-        store.clear()
-    folder, used, cap = store.cache_folder(), store.used_bytes(), store.size_cap()
+        cache.clear()
+    folder = cache.cache_folder()
+    used = cache.used_bytes()
+    cap = cache.size_cap()
     if as_json:
         print(json.dumps({"folder": str(folder), "bytes": used, "cap_bytes": cap}, indent=2))
     else:

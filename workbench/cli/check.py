@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 
 from workbench.cli.options import AsJson, checked
-from workbench.display.text import visible
-from workbench.source import Source
+from workbench.common.source import Source
+from workbench.report.display.text import visible
 
 
 def check(
     model: Annotated[str, typer.Argument(help="A hub name or a folder.")], as_json: AsJson = False
 ) -> None:
     """Find faults in any edited checkpoint, and say how to mend them."""
-    from workbench.check.model import check_model
-    from workbench.display.monitor import Monitor
+    from workbench.report.display.monitor import Monitor
+    from workbench.validation.check import check_model
 
     with Monitor():
         findings = check_model(checked(Source, model, "MODEL"))

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from workbench import compute, team
-from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked
-from workbench.corpus import Corpus
-from workbench.errors import UsageError
-from workbench.recipe.schema import DOCUMENTS, WINDOW_BYTES, Domain, EvalSettings
-from workbench.source import Source
+from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked, installed_plugins
+from workbench.common.errors import UsageError
+from workbench.common.source import Source
+from workbench.data.corpus import Corpus
+from workbench.evaluation.settings import DOCUMENTS, WINDOW_BYTES, Domain, EvalSettings
+from workbench.runtime import distributed
+from workbench.runtime.settings import Runtime
 
 NamedTexts = Annotated[
     list[str] | None,
@@ -27,8 +28,8 @@ def inspect(
 ) -> None:
     """Show vocabulary statistics. No weights are read."""
     from workbench.cli.output import print_report
-    from workbench.display.monitor import Monitor
-    from workbench.evaluation.measure import inspect_model
+    from workbench.report.display.monitor import Monitor
+    from workbench.run.measure import inspect_model
 
     source = checked(Source, model, "MODEL")
     settings = _settings(text or [], documents)
@@ -38,6 +39,7 @@ def inspect(
 
 
 def evaluate(
+    context: typer.Context,
     models: Annotated[list[str], typer.Argument(help="Hub names or folders.")],
     text: NamedTexts = None,
     documents: Documents = DOCUMENTS,
@@ -55,19 +57,23 @@ def evaluate(
 ) -> None:
     """Score models, with deltas against the first."""
     from workbench.cli.output import print_report
-    from workbench.display.monitor import Monitor
-    from workbench.evaluation.measure import evaluate_models
+    from workbench.report.display.monitor import Monitor
+    from workbench.run.measure import evaluate_models
 
-    compute.choose(device, dtype, max_memory)
-    team.join()
+    runtime = distributed.join(Runtime.parse(device, dtype, max_memory))
     sources = [(model, checked(Source, model, "MODEL")) for model in models]
-    metrics = checked(EvalSettings, {"metrics": metric}, "--metric").metrics
+    metrics = checked(
+        EvalSettings,
+        {"metrics": metric},
+        "--metric",
+        {"registry": installed_plugins(context), "base": Path.cwd()},
+    ).metrics
     settings = _settings(text or [], documents).model_copy(
         update={"window": window, "speed": speed, "metrics": metrics}
     )
-    with Monitor() as monitor:
+    with runtime.activated(), Monitor() as monitor:
         evaluate_models(sources, settings, monitor)
-    if team.leads():
+    if distributed.is_main_process():
         print_report(monitor.report, as_json=as_json, full=False)
 
 
@@ -76,7 +82,8 @@ def _settings(texts: list[str], documents: int) -> EvalSettings:
     for text in texts:
         name, equals, file = text.partition("=")
         if not equals:
-            name, file = Path(text).stem, text
+            name = Path(text).stem
+            file = text
         if name in domains:
             raise UsageError(f"--text {text}: the name '{name}' is given twice.")
         domains[name] = Domain(text=checked(Corpus, file, f"--text {name}"))

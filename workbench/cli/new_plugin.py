@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from workbench.errors import UsageError
-from workbench.files import read_text, write_text
-from workbench.registry import Registry
+from workbench.cli.options import installed_plugins
+from workbench.common.errors import UsageError
+from workbench.common.files import read_text, write_text
 
 _TEMPLATE = Path(__file__).with_name("template")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
@@ -20,6 +20,7 @@ _LONGEST_NAME = 40
 
 
 def new_plugin(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="The name of its step, such as drop-long.")],
 ) -> None:
     """Write an installable plugin, with a step and a test, into ./NAME."""
@@ -28,9 +29,10 @@ def new_plugin(
             f"'{name}' cannot name a plugin. Start with a letter, and use up to {_LONGEST_NAME} "
             "letters, digits and hyphens, as in drop-long."
         )
-    words, folder = re.split("[-_]", name.lower()), Path(name)
+    words = re.split("[-_]", name.lower())
+    folder = Path(name)
     module = "_".join(["workbench", *words])
-    if name in Registry.installed().steps or find_spec(module):
+    if name in installed_plugins(context).steps or find_spec(module):
         raise UsageError(f"The name '{name}' is taken by something installed. Choose another.")
     if folder.exists():
         raise UsageError(f"./{name} exists already. Choose another name, or move it away.")

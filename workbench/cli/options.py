@@ -5,8 +5,9 @@ from typing import Annotated, TypeVar
 import typer
 from pydantic import BaseModel, ValidationError
 
-from workbench.compute import Dtype
-from workbench.errors import UsageError
+from workbench.common.errors import UsageError
+from workbench.plugin.registry import Registry
+from workbench.runtime.settings import Dtype
 
 T = TypeVar("T", bound=BaseModel)
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -18,10 +19,15 @@ MaxMemory = Annotated[
 ]
 
 
-def checked(kind: type[T], value: object, argument: str) -> T:
+def checked(kind: type[T], value: object, argument: str, context: object = None) -> T:
     from workbench.recipe.problems import explain
 
     try:
-        return kind.model_validate(value)
+        return kind.model_validate(value, context=context)
     except ValidationError as error:
         raise UsageError(f"{argument}: {explain(error.errors()[0])}") from None
+
+
+def installed_plugins(context: typer.Context) -> Registry:
+    """The registry, under `--no-plugins` without third parties. `main` takes that flag anywhere."""
+    return Registry.installed(built_in_only=bool(context.obj))

@@ -6,10 +6,10 @@ from pathlib import Path
 import typer
 from rich.console import Console
 
-from workbench.display.table import results_table
-from workbench.display.text import visible
-from workbench.errors import WorkbenchError
-from workbench.report import Report
+from workbench.common.errors import WorkbenchError
+from workbench.report.display.table import results_table
+from workbench.report.display.text import visible
+from workbench.report.report import Report
 
 _PIPE_WIDTH = 1000
 _CANCELLED = 130

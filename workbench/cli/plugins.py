@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson
-from workbench.display.text import visible
-from workbench.errors import UsageError
-from workbench.files import Json
-from workbench.options import Option, options_of
-from workbench.registry import Registry, credit, origin, summary
+from workbench.cli.options import AsJson, installed_plugins
+from workbench.common.errors import UsageError
+from workbench.common.files import Json
+from workbench.plugin.options import Option, options_of
+from workbench.plugin.registry import Registry, credit, origin, summary
+from workbench.report.display.text import visible
 
 
 def _names() -> list[str]:
@@ -22,13 +22,14 @@ def _names() -> list[str]:
 
 
 def list_plugins(
+    context: typer.Context,
     name: Annotated[
         str | None, typer.Argument(help="A step, to see its options.", autocompletion=_names)
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the installed steps and metrics, and any broken plugin."""
-    registry = Registry.installed()
+    registry = installed_plugins(context)
     steps = {own: step for own, step in registry.steps.items() if name in (None, own)}
     metrics = {own: metric for own, metric in registry.metrics.items() if name in (None, own)}
     if name is not None and not (steps or metrics):

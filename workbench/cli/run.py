@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench import compute, team
-from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked
-from workbench.display.text import megabytes, visible
-from workbench.errors import UsageError
-from workbench.source import Source
+from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked, installed_plugins
+from workbench.common.errors import UsageError
+from workbench.common.source import Source
+from workbench.report.display.text import megabytes, visible
+from workbench.runtime import distributed
+from workbench.runtime.settings import Runtime
 
 if TYPE_CHECKING:
     from workbench.recipe.document import RecipeDocument
-    from workbench.runs.plan import Plan
+    from workbench.run.plan import Plan
 
 
 def run(
+    context: typer.Context,
     recipe: Annotated[
         Path, typer.Argument(help="A YAML file, a bundled recipe's name, or - for stdin.")
     ],
@@ -43,25 +45,23 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a recipe, and save the model with its report."""
-    from workbench import stock
-    from workbench.registry import Registry
+    from workbench.runtime import transformers_worker
 
-    compute.choose(device, dtype, max_memory)
-    team.join()
+    runtime = distributed.join(Runtime.parse(device, dtype, max_memory))
     document = _read(recipe, model, settings or [])
-    valid = document.validate(Registry.installed())
+    valid = document.validate(installed_plugins(context))
     if not dry_run:
-        stock.start()
+        transformers_worker.start()
 
     from workbench.cli.output import conclude
-    from workbench.display.monitor import Monitor
-    from workbench.runs import folder, runner
-    from workbench.runs.plan import prepare
+    from workbench.report.display.monitor import Monitor
+    from workbench.run import folder, runner
+    from workbench.run.plan import prepare
 
     # Whatever a plugin prints is progress, and must not mix with the result.
     with Monitor() as monitor, redirect_stdout(sys.stderr):
-        plan = prepare(valid, evaluate=not no_eval, listener=monitor)
-        if not team.leads():
+        plan = prepare(valid, evaluate=not no_eval, listener=monitor, runtime=runtime)
+        if not distributed.is_main_process():
             if not dry_run:
                 runner.assist(plan)
             return
@@ -106,7 +106,7 @@ def _read_stdin() -> str:
 
 def _print_plan(plan: "Plan", out: Path, as_json: bool) -> None:
     from workbench.recipe.document import to_yaml
-    from workbench.runs.needs import check_needs
+    from workbench.run.needs import check_needs
 
     documents = {name: len(texts) for name, texts in plan.texts.items()}
     needs = asdict(check_needs(plan, out))

@@ -2,11 +2,15 @@
 
 import json
 
-from workbench.registry import Registry
+import typer
+
+from workbench.cli.options import installed_plugins
 
 
-def print_schema() -> None:
+def print_schema(
+    context: typer.Context,
+) -> None:
     """Print a JSON Schema of recipes, with the installed steps."""
     from workbench.recipe.json_schema import recipe_schema
 
-    print(json.dumps(recipe_schema(Registry.installed()), indent=2))
+    print(json.dumps(recipe_schema(installed_plugins(context)), indent=2))

@@ -7,32 +7,32 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson
-from workbench.errors import UsageError
+from workbench.cli.options import AsJson, installed_plugins
+from workbench.common.errors import UsageError
 
 _POLL_SECONDS = 0.3
 
 
 def watch(
+    context: typer.Context,
     folder: Annotated[
         Path | None, typer.Argument(help="A run folder. Default: the latest.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Follow a run, or reopen a finished one."""
-    from workbench.runs.follow import Follower
+    from workbench.run.follow import Follower
 
     follower = Follower(folder.expanduser() if folder else _latest())
     if sys.stdin.isatty() and sys.stdout.isatty() and not as_json:
         from workbench.cli.app import show
-        from workbench.registry import Registry
         from workbench.tui.work import Work
 
-        registry = Registry.installed()
+        registry = installed_plugins(context)
         show(registry, Work.of_run(follower, registry))
 
     from workbench.cli.output import conclude
-    from workbench.display.monitor import Monitor
+    from workbench.report.display.monitor import Monitor
 
     with Monitor() as monitor:
         while follower.running:
@@ -44,8 +44,8 @@ def watch(
 
 def _latest() -> Path:
     """A run that goes on, or else the newest. Those of this folder come first."""
-    from workbench.runs import owner
-    from workbench.runs.follow import is_run, runs_here
+    from workbench.run import owner
+    from workbench.run.follow import is_run, runs_here
     from workbench.tui.memory import recent_work
 
     elsewhere = (Path(saved.run) for saved in recent_work() if saved.run)

@@ -1,4 +1,4 @@
-"""The uncertainty of a difference in bits per byte, and of a ratio of such differences.
+"""The uncertainty of the difference between two paired scores, and of a ratio of such differences.
 
 A plain percentile bootstrap is far too narrow for a few documents. So the interval is the
 jackknife's standard error times the larger of two critical values: Student's, and that of a
@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.files import Json
+from workbench.common.files import Json
+from workbench.report.report import NEGLIGIBLE_DELTA, verdict_of
 
 RESAMPLES = 2000
 _LEVEL = 0.95
@@ -18,12 +19,30 @@ _DRAWS_AT_ONCE = 1 << 20
 
 Floats = NDArray[np.float64]
 Pair = tuple[Floats, Floats]
-"""A stage's and the base's bits and bytes for each document, each `[documents, 2]`."""
+"""Each item's value and weight, such as bits and bytes, for a stage and the base: `[items, 2]`."""
+
+
+def ratio_of_sums(items: Floats) -> float:
+    """The score of `[items, 2]`: the sum of the values over the sum of the weights."""
+    return float(items[:, 0].sum() / (items[:, 1].sum() or 1))
 
 
 def difference(stage: Floats, base: Floats) -> float:
-    after, before = (rows[:, 0].sum() / max(rows[:, 1].sum(), 1) for rows in (stage, base))
-    return float(after - before)
+    return ratio_of_sums(stage) - ratio_of_sums(base)
+
+
+def compare(
+    stage: Floats,
+    base: Floats,
+    seed: int,
+    higher_is_better: bool = False,
+    negligible: float = NEGLIGIBLE_DELTA,
+) -> Json:
+    """The `delta`, `interval` and `verdict` of any score. The defaults suit bits per byte."""
+    delta = difference(stage, base)
+    interval = paired_interval(stage, base, seed)
+    verdict = verdict_of(delta, interval, higher_is_better, negligible)
+    return {"delta": delta, "interval": interval, "verdict": verdict}
 
 
 def paired_interval(stage: Floats, base: Floats, seed: int) -> tuple[float, float] | None:
@@ -74,9 +93,9 @@ def _half_width(stage: Floats, base: Floats, generator: np.random.Generator) -> 
 
 
 def _without_each(rows: Floats) -> Floats:
-    """Bits per byte with each document left out in turn."""
+    """The score with each item left out in turn. `[items]`"""
     rest: Floats = rows.sum(axis=0) - rows
-    return np.asarray(rest[:, 0] / np.maximum(rest[:, 1], 1))
+    return np.asarray(rest[:, 0] / np.where(rest[:, 1] > 0, rest[:, 1], 1))
 
 
 def _student_critical_value(freedom: int) -> float:
@@ -88,7 +107,8 @@ def _student_critical_value(freedom: int) -> float:
 
 def _plausible_deltas(stage: Floats, base: Floats, generator: np.random.Generator) -> Floats:
     """Draws from the t distribution that has the difference's interval. `[RESAMPLES]`"""
-    delta, freedom = difference(stage, base), len(stage) - 1
+    delta = difference(stage, base)
+    freedom = len(stage) - 1
     if not freedom:
         return np.full(RESAMPLES, delta)
     scale = _half_width(stage, base, generator) / _student_critical_value(freedom)

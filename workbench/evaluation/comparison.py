@@ -4,20 +4,29 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
 
-from workbench import team
-from workbench.evaluation.bootstrap import group_ratio
-from workbench.evaluation.metrics import measure_all
+from workbench.common.cache import digest
+from workbench.common.files import Json
+from workbench.evaluation.bootstrap import compare, group_ratio
+from workbench.evaluation.metrics import MetricScores
 from workbench.evaluation.scored import Document, Scored
+from workbench.evaluation.settings import EvalSettings, Ratio
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
-from workbench.events import DomainFigures, Event, Note, Progress, RatioFigures, WorstDocuments
-from workbench.files import Json
-from workbench.recipe.schema import EvalSettings, Ratio
-from workbench.report import verdict_of
-from workbench.subject import Subject, isolated
-from workbench.vocab.statistics import text_statistics
+from workbench.model.subject import Subject
+from workbench.report.events import (
+    DomainFigures,
+    Event,
+    Note,
+    Progress,
+    RatioFigures,
+    WorstDocuments,
+)
+from workbench.runtime import distributed
+from workbench.runtime.settings import active_runtime
+from workbench.tokenizer.statistics import text_statistics
 
 # Rounds start small, so that first figures come at once, and grow to fill batches.
-_FIRST_ROUND, _GROWTH = 1 << 9, 4
+_FIRST_ROUND = 1 << 9
+_GROWTH = 4
 _LARGEST_ROUND = {"cpu": 1 << 16}
 _LARGEST_ACCELERATOR_ROUND = 1 << 18
 
@@ -26,23 +35,33 @@ class Comparison:
     def __init__(
         self, texts: Texts, settings: EvalSettings, seed: int, emit: Callable[[Event], None]
     ) -> None:
-        self._texts, self._settings, self._seed, self._emit = texts, settings, seed, emit
+        self._texts = texts
+        self._settings = settings
+        self._seed = seed
+        self._emit = emit
         window = settings.window
         self._windows = {name: [list(cut(d, window)) for d in docs] for name, docs in texts.items()}
         self._stages: list[Scored] = []
         self._parents: list[int] = []
+        self._exports: set[int] = set()
+        self._metrics = MetricScores(settings.metrics, texts, seed, emit)
         self._tokens: dict[str, int] = {}
         self._noted: set[tuple[int, str]] = set()
         self._told: set[int] = set()
         """The stages whose figures stand, on the windows as they are cut now."""
 
-    def add(self, subject: Subject, key: str, parent: int) -> None:
+    def add(self, subject: Subject, key: str, parent: int, *, is_export: bool = False) -> None:
         """Add a stage. A window too long for its context is cut again, for every stage."""
+        from workbench.runtime import device
+
         stage = len(self._stages)
         self._parents.append(parent)
+        if is_export:
+            self._exports.add(stage)
+        key = digest(key, device.fingerprint(active_runtime()))
         self._stages.append(Scored(subject, key, self._stages[0].subject if stage else subject))
         fits = partial(_fits, subject)
-        measured = team.from_leader(partial(self._measure, stage, subject))
+        self._metrics.measure(stage, subject, key)
         for name, documents in self._windows.items():
             for windows in documents:
                 parts = [part for window in windows for part in halve_to_fit(window, fits)]
@@ -53,19 +72,8 @@ class Comparison:
             before = self._tokens.setdefault(name, figures["tokens"])
             if stage:
                 figures["tokens_saved"] = 1 - figures["tokens"] / max(before, 1)
-            if measured:
-                figures["metrics"] = measured[name]
+            figures |= self._metrics.report(stage, parent, name)
             self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
-
-    def _measure(self, stage: int, subject: Subject) -> Json:
-        """The plugins' metrics, by domain."""
-        measured: Json = {}
-        if metrics := self._settings.metrics:
-            with isolated(subject) as copy:
-                for name, documents in self._texts.items():
-                    self._emit(Progress(stage=stage, label=f"measuring metrics on {name}"))
-                    measured[name] = measure_all(metrics, copy, documents)
-        return measured
 
     def score(self, stages: Sequence[int]) -> None:
         """Score what these stages still lack.
@@ -74,7 +82,7 @@ class Comparison:
         other weights in its body goes alone, since they take a while to swap in.
         """
         behind = [stage for stage in stages if stage not in self._told]
-        alone = [stage for stage in behind if self._stages[stage].subject.stand_ins]
+        alone = [stage for stage in behind if not self._stages[stage].subject.has_source_body]
         together = [stage for stage in behind if stage not in alone]
         for group in filter(None, [together, *([stage] for stage in alone)]):
             try:
@@ -97,14 +105,14 @@ class Comparison:
         """An exported file is left out, as its speed is that of the engine that runs it."""
         from workbench.evaluation.speed import generation_speeds
 
-        subjects = {n: s.subject for n, s in enumerate(self._stages) if not s.subject.stand_ins}
+        subjects = {n: s.subject for n, s in enumerate(self._stages) if n not in self._exports}
         for name, documents in self._texts.items():
 
             def progress(done: int, total: int, name: str = name) -> None:
                 self._emit(Progress(label=f"timing generation on {name}", done=done, total=total))
 
             timing = partial(generation_speeds, subjects, documents, self._seed, progress)
-            for stage, figures in team.from_leader(timing).items():
+            for stage, figures in distributed.from_leader(timing).items():
                 self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
 
     def _predict(self, stages: list[int]) -> None:
@@ -115,13 +123,14 @@ class Comparison:
         last = stages[-1]
         self._emit(Progress(stage=last, label="loading the weights"))
         from workbench.evaluation.scoring import predict
-        from workbench.forward.decoder import Decoder
+        from workbench.model.forward.decoder import Decoder
 
         decoders = {stage: Decoder(self._stages[stage].subject) for stage in lacking}
         largest = _LARGEST_ROUND.get(decoders[lacking[0]].device.type, _LARGEST_ACCELERATOR_ROUND)
-        done, total = 0, len(documents)
+        done = 0
+        total = len(documents)
         self._emit(Progress(stage=last, label="scoring documents", total=total))
-        for turn in self._rounds(largest * team.size()):
+        for turn in self._rounds(largest * distributed.world_size()):
             for stage, decoder in decoders.items():
                 known = self._stages[stage].known
                 new = list({w: None for _, windows in turn for w in windows if w not in known})
@@ -136,13 +145,17 @@ class Comparison:
     def _rounds(self, largest: int) -> Iterator[list[tuple[str, Document]]]:
         """Documents from each domain in turn, so that all domains fill in together."""
         named = ([(name, windows) for windows in docs] for name, docs in self._windows.items())
-        documents, size, limit = [], 0, _FIRST_ROUND
+        documents = []
+        size = 0
+        limit = _FIRST_ROUND
         for document in (document for turn in zip_longest(*named) for document in turn if document):
             documents.append(document)
             size += sum(map(len, document[1]))
             if size >= limit:
                 yield documents
-                documents, size, limit = [], 0, min(_GROWTH * limit, largest)
+                documents = []
+                size = 0
+                limit = min(_GROWTH * limit, largest)
         if documents:
             yield documents
 
@@ -151,10 +164,10 @@ class Comparison:
         ready = [d for d in self._windows[name] if own.has(d) and base.has(d)]
         figures = own.figures(ready)
         if stage:
-            figures["delta"], figures["interval"] = own.delta(base, ready, self._seed)
-            figures["verdict"] = verdict_of(figures["delta"], figures["interval"])
+            figures |= compare(*own.paired(base, ready), self._seed)
         if previous is not base and all(map(previous.has, ready)):
-            figures["step_delta"], figures["step_interval"] = own.delta(previous, ready, self._seed)
+            change = compare(*own.paired(previous, ready), self._seed)
+            figures |= {f"step_{key}": value for key, value in change.items()}
         self._emit(DomainFigures(stage=stage, domain=name, figures=figures))
         return figures
 
@@ -174,7 +187,9 @@ class Comparison:
         return figures
 
     def _tell_ratio(self, stage: int, ratio: Ratio) -> None:
-        own, base, domains = self._stages[stage], self._stages[0], self._settings.domains.items()
+        own = self._stages[stage]
+        base = self._stages[0]
+        domains = self._settings.domains.items()
         above, below = (
             [own.paired(base, self._windows[name]) for name, d in domains if d.group == group]
             for group in (ratio.of, ratio.over)

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.cache.predictions import KnownPredictions
-from workbench.evaluation.bootstrap import Pair, difference, paired_interval
+from workbench.common.files import Json
+from workbench.evaluation.bootstrap import Pair
+from workbench.evaluation.predictions import KnownPredictions
 from workbench.evaluation.tally import Score, loss_on_text, summarize
-from workbench.events import HitDocument
-from workbench.files import Json
-from workbench.subject import Subject
+from workbench.model.subject import Subject
+from workbench.report.events import HitDocument
 
 Document = list[str]
 """Its windows."""
@@ -20,12 +20,14 @@ _SHOWN_PARTS = 1000
 class Scored:
     def __init__(self, subject: Subject, key: str, first: Subject) -> None:
         """A token is new if the model `first` lacks it."""
-        self.subject, self.known = subject, KnownPredictions(key)
+        self.subject = subject
+        self.known = KnownPredictions(key)
         self._base = first.vocabulary
         self._scores: dict[str, Score] = {}
         self._is_new = np.zeros(subject.rows, np.bool_)
         if subject.vocabulary is not first.vocabulary:
-            old, own = first.vocabulary.ids_by_bytes, subject.vocabulary.token_bytes[: subject.rows]
+            old = first.vocabulary.ids_by_bytes
+            own = subject.vocabulary.token_bytes[: subject.rows]
             self._is_new[: len(own)] = [data not in old for data in own]
 
     def has(self, document: Document) -> bool:
@@ -50,12 +52,6 @@ class Scored:
         if total.new_tokens:
             figures["new_top1"] = total.new_correct / total.new_tokens
         return figures
-
-    def delta(
-        self, other: "Scored", documents: list[Document], seed: int
-    ) -> tuple[float, tuple[float, float] | None]:
-        pair = self.paired(other, documents)
-        return difference(*pair), paired_interval(*pair, seed)
 
     def paired(self, other: "Scored", documents: list[Document]) -> Pair:
         return self._rows(documents)[:, :2], other._rows(documents)[:, :2]

@@ -8,11 +8,11 @@ from itertools import chain
 import numpy as np
 import torch
 
-from workbench import team
-from workbench.cache.predictions import Predictions
-from workbench.errors import WorkbenchError
-from workbench.forward.decoder import Decoder
-from workbench.forward.streams import in_streams
+from workbench.common.errors import WorkbenchError
+from workbench.evaluation.predictions import Predictions
+from workbench.model.forward.decoder import Decoder
+from workbench.model.forward.streams import in_streams
+from workbench.runtime import distributed
 
 # On a processor a larger batch gains nothing, so padding would only cost.
 _BATCH_TOKENS = {"cpu": 1024}
@@ -32,10 +32,12 @@ def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
         )
     results = [Predictions(np.zeros(0), np.zeros(0, np.int64))] * len(windows)
     budget = _BATCH_TOKENS.get(decoder.device.type, _ACCELERATOR_BATCH_TOKENS)
-    budget = min(budget, sum(map(len, encoded)) // (_LEAST_BATCHES * team.size()))
+    budget = min(budget, sum(map(len, encoded)) // (_LEAST_BATCHES * distributed.world_size()))
     batches = list(_batches(encoded, budget))
     sequences = [[encoded[place] for place in batch] for batch in batches]
-    shares = team.divided(partial(in_streams, decoder, _score_within_memory), sequences)
+    shares = distributed.scatter_gather(
+        partial(in_streams, decoder, _score_within_memory), sequences
+    )
     for batch, scored in zip(batches, shares, strict=True):
         for place, result in zip(batch, scored, strict=True):
             results[place] = result
@@ -79,17 +81,21 @@ def _score_within_memory(decoder: Decoder, sequences: list[list[int]]) -> list[P
 
 @torch.inference_mode()
 def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> list[Predictions]:
-    start, lengths = decoder.subject.start_id, list(map(len, sequences))
+    start = decoder.subject.start_id
+    lengths = list(map(len, sequences))
     states = decoder.batch_states([[start, *ids[:-1]] for ids in sequences])
     targets = torch.tensor(list(chain.from_iterable(sequences)), device=decoder.device)
     best = torch.full(targets.shape, -torch.inf, device=decoder.device)
-    total, wanted, guesses = best.clone(), best.clone(), torch.zeros_like(targets)
+    total = best.clone()
+    wanted = best.clone()
+    guesses = torch.zeros_like(targets)
     for block, logits in decoder.logit_blocks(states):
         inside = (targets >= block.start) & (targets < block.stop)
         wanted[inside] = logits[inside, targets[inside] - block.start]
         top = logits.amax(1)
         better = top > best
-        best[better], guesses[better] = top[better], logits[better].argmax(1) + block.start
+        best[better] = top[better]
+        guesses[better] = logits[better].argmax(1) + block.start
         odds = logits.sub_(top[:, None]).mul_(1 / math.log(2)).exp2_()  # It is faster than exp.
         total = total.logaddexp(odds.sum(1).log() + top)
     bits = (total - wanted).cpu().double().div(math.log(2)).split(lengths)

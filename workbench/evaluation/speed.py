@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from transformers import LogitsProcessorList
 
+from workbench.common.files import Json
 from workbench.evaluation.bootstrap import paired_interval
 from workbench.evaluation.texts import cut
-from workbench.files import Json
-from workbench.forward.decoder import Decoder
-from workbench.subject import Subject
+from workbench.model.forward.decoder import Decoder
+from workbench.model.subject import Subject
 
 PASSAGES = 16
 PASSAGE_BYTES = 128

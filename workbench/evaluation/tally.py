@@ -7,8 +7,8 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.cache.predictions import Predictions
-from workbench.vocab.vocabulary import Vocabulary
+from workbench.evaluation.predictions import Predictions
+from workbench.tokenizer.vocabulary import Vocabulary
 
 
 class Score(NamedTuple):
@@ -40,7 +40,8 @@ def summarize(
         dropped if base is vocabulary else _dropped_bytes(base, window, *base.encode([window]))
     )
     bits = float(predicted.bits.sum()) + 8 * max(0, dropped - base_dropped)
-    hits, new = predicted.guesses == ids, is_new[ids]
+    hits = predicted.guesses == ids
+    new = is_new[ids]
     counts = (int(c.sum()) for c in (hits, new, hits & new, ~hits & is_new[predicted.guesses]))
     return Score(bits, len(window.encode()) - base_dropped, dropped, len(ids), *counts)
 

@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from workbench.corpus import Corpus
-from workbench.errors import examples
-from workbench.files import stamps
-from workbench.reading.overlap import EvaluationText, Overlap
-from workbench.reading.records import Chat
-from workbench.recipe.schema import EvalSettings
+from workbench.common.errors import examples
+from workbench.common.files import stamps
+from workbench.data.corpus import Corpus
+from workbench.data.overlap import EvaluationText, Overlap
+from workbench.data.records import Chat
+from workbench.evaluation.settings import EvalSettings
 
 Texts = dict[str, list[str]]
 """The documents of each domain."""

@@ -20,19 +20,23 @@ class BoundedComposer(Composer):
         """The size and the height of each finished node."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, size_before, deepest_before = self.parser.peek_event(), self._size, self._deepest
+        event = self.parser.peek_event()
+        size_before = self._size
+        deepest_before = self._deepest
         self._deepest = self._level = self._level + 1
         self._check(event)
         node = super().compose_node(parent, index)
         if isinstance(event, AliasEvent):
             # An alias within its own node is not finished, and has no end.
             size, height = self._extents.get(id(node), (0, MOST_LEVELS + 1))
-            self._size, self._deepest = self._size + size, self._level + height
+            self._size = self._size + size
+            self._deepest = self._level + height
         else:
             self._size += len(node.value) + 8 if isinstance(node.value, str) else 8
             self._extents[id(node)] = (self._size - size_before, self._deepest - self._level)
         self._check(event)
-        self._level, self._deepest = self._level - 1, max(self._deepest, deepest_before)
+        self._level = self._level - 1
+        self._deepest = max(self._deepest, deepest_before)
         return node
 
     def _check(self, event: Any) -> None:

@@ -12,13 +12,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
-from workbench.errors import UsageError, WorkbenchError
-from workbench.files import open_text, write_text
-from workbench.paths import absolute, no_such_path
+from workbench.common.errors import UsageError, WorkbenchError
+from workbench.common.files import open_text, write_text
+from workbench.common.paths import absolute, no_such_path
+from workbench.plugin.registry import Registry
 from workbench.recipe.bounds import MOST_CHARACTERS, BoundedComposer
 from workbench.recipe.problems import Place, Problem, recipe_problems
 from workbench.recipe.schema import Recipe, StepEntry
-from workbench.registry import Registry
 
 
 def _yaml() -> YAML:
@@ -128,7 +128,8 @@ class RecipeDocument:
             raise UsageError("\n".join(map(self._told, ordered))) from None
 
     def _told(self, problem: Problem) -> str:
-        where, dotted = self.locate(problem.place), ".".join(map(str, problem.place))
+        where = self.locate(problem.place)
+        dotted = ".".join(map(str, problem.place))
         return f"{where}: {problem.message if where == f'--set {dotted}' else problem}"
 
     def locate(self, place: Place) -> str:
@@ -143,7 +144,8 @@ class RecipeDocument:
         line = 0
         with suppress(AttributeError, LookupError, TypeError):  # Go as deep as the text does.
             for key in place:
-                line, node = node.lc.data[key][0], node[key]
+                line = node.lc.data[key][0]
+                node = node[key]
         return line + 1
 
     def make_paths_absolute(self, registry: Registry) -> None:

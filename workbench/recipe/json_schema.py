@@ -5,10 +5,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from workbench.corpus import Corpus
-from workbench.files import Json
-from workbench.recipe.schema import Domain, EvalSettings, Recipe, StepEntry
-from workbench.registry import Registry, summary
+from workbench.common.files import Json
+from workbench.data.corpus import Corpus
+from workbench.evaluation.settings import Domain, EvalSettings
+from workbench.plugin.registry import Registry, summary
+from workbench.recipe.schema import Recipe, StepEntry
 
 
 def recipe_schema(registry: Registry) -> Json:
@@ -19,12 +20,14 @@ def recipe_schema(registry: Registry) -> Json:
         EvalSettings,
         Corpus,
         *registry.steps.values(),
+        *(metric.Options for metric in registry.metrics.values()),
     ]
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions: dict[str, Json] = schema["$defs"]
     # A plugin's class may share a name with one of ours, and then both get longer names.
     names = {model: own["$ref"].rpartition("/")[2] for (model, _), own in references.items()}
-    entry, recipe = definitions[names[StepEntry]], definitions.pop(names[Recipe])
+    entry = definitions[names[StepEntry]]
+    recipe = definitions.pop(names[Recipe])
     entry["properties"]["use"] = {
         "anyOf": [{"const": n, "description": summary(s)} for n, s in registry.steps.items()]
     }
@@ -38,8 +41,21 @@ def recipe_schema(registry: Registry) -> Json:
     ]
     definitions[names[Domain]] = {"anyOf": [definitions[names[n]] for n in (Domain, Corpus)]}
     _allow_one_for_many(definitions)
-    definitions[names[EvalSettings]]["properties"]["metrics"]["items"] = {
-        "enum": [*registry.metrics]
+    with_options = [
+        {
+            "type": "object",
+            "properties": {
+                "use": {"const": name},
+                "with": _or_empty(references[metric.Options, "validation"]),
+            },
+            "required": ["use"],
+            "additionalProperties": False,
+        }
+        for name, metric in registry.metrics.items()
+    ]
+    one_metric = {"anyOf": [{"enum": [*registry.metrics]}, *with_options]}
+    definitions[names[EvalSettings]]["properties"]["metrics"] = {
+        "anyOf": [one_metric, {"type": "array", "items": one_metric}]
     }
     for key in ("steps", "eval"):
         recipe["properties"][key] = _or_empty(recipe["properties"][key])

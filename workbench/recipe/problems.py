@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from workbench.errors import did_you_mean
-from workbench.recipe.schema import Domain, EvalSettings, Limits, Ratio, Recipe, StepEntry
-from workbench.registry import Registry
+from workbench.common.errors import did_you_mean
+from workbench.evaluation.settings import Domain, EvalSettings, Ratio
+from workbench.plugin.registry import Registry
+from workbench.recipe.schema import Limits, Recipe, StepEntry
 
 Place = tuple[str | int, ...]
 

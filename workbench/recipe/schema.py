@@ -2,19 +2,15 @@
 
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     FiniteFloat,
     NonNegativeInt,
-    PlainSerializer,
-    PlainValidator,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -22,33 +18,18 @@ from pydantic import (
     WrapValidator,
     field_serializer,
     field_validator,
-    model_validator,
 )
 
-from workbench.corpus import Corpus
-from workbench.errors import did_you_mean
-from workbench.metric import Metric
-from workbench.options import ONE_OR_MANY, map_options
-from workbench.registry import Registry
-from workbench.source import Source
-from workbench.step import Step
-
-DOCUMENTS = 200
-WINDOW_BYTES = 4096
+from workbench.common.errors import did_you_mean
+from workbench.common.section import Section
+from workbench.common.source import Source
+from workbench.data.corpus import Corpus
+from workbench.evaluation.settings import EvalSettings
+from workbench.plugin.options import map_options
+from workbench.plugin.step import Step
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, value: Any) -> Any:
-        return (
-            {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
-        )
-
-
-class StepEntry(_Section):
+class StepEntry(Section):
     use: str
     step: Step = Field({}, alias="with", validate_default=True)
     note: str = ""
@@ -88,67 +69,16 @@ def _unless_disabled(entry: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     return validate(entry) if is_enabled(entry) else None
 
 
-class Domain(_Section):
-    text: Corpus = Field(description="Text to score, which no step should have seen.")
-    group: str | None = Field(default=None, description="A label for like domains, such as prose.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _text_alone(cls, value: Any) -> Any:
-        return {"text": value} if isinstance(value, str | Path | list | tuple) else value
-
-
-class Ratio(_Section):
-    of: str
-    over: str
-    threshold: float = Field(default=1.0, allow_inf_nan=False)
-
-
-def _installed_metric(name: Any, info: ValidationInfo) -> type[Metric]:
-    registry: Registry = (info.context or {}).get("registry") or Registry.installed()
-    if not isinstance(name, str) or name not in registry.metrics:
-        raise ValueError(registry.no_such("metric", name))
-    return registry.metrics[name]
-
-
-_NamedMetric = Annotated[
-    type[Metric],
-    PlainValidator(_installed_metric, json_schema_input_type=str),
-    PlainSerializer(lambda metric: metric.name),
-]
-
-
-class EvalSettings(_Section):
-    documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
-    window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
-    speed: bool = Field(default=False, description="Time token-by-token generation too.")
-    metrics: Annotated[list[_NamedMetric], ONE_OR_MANY] = Field(
-        default=[], description="Plugins' metrics to measure too."
-    )
-    domains: dict[str, Domain] = {}
-    """With none, the built-in sample is scored."""
-    ratios: list[Ratio] = []
-
-    @field_validator("ratios")
-    @classmethod
-    def _of_known_groups(cls, ratios: list[Ratio], info: ValidationInfo) -> list[Ratio]:
-        groups = {domain.group or "" for domain in info.data.get("domains", {}).values()}
-        for group in (group for ratio in ratios for group in (ratio.of, ratio.over)):
-            if "domains" in info.data and group not in groups:
-                raise ValueError(f"No domain has the group '{group}'.{did_you_mean(group, groups)}")
-        if len({(ratio.of, ratio.over) for ratio in ratios}) < len(ratios):
-            raise ValueError("Two ratios have the same groups.")
-        return ratios
-
-
 def _delta_limit(value: Any) -> Any:
     kind = dict[str, FiniteFloat] if isinstance(value, dict) else FiniteFloat
     return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
 
 
-class Limits(_Section):
+class Limits(Section):
     delta: Annotated[float | dict[str, float] | None, BeforeValidator(_delta_limit)] = None
     """For all domains, or by domain."""
+    metrics: dict[str, FiniteFloat] = Field(default={}, exclude_if=lambda limits: not limits)
+    """By metric: how much worse than the base's any of its scores may be."""
     file_mb: float | None = Field(default=None, gt=0)
 
 
@@ -165,7 +95,7 @@ Steps = Annotated[
 ]
 
 
-class Recipe(_Section):
+class Recipe(Section):
     version: Literal[1] = 1
     model: Source
     seed: int = Field(default=0, ge=0)
@@ -186,6 +116,10 @@ class Recipe(_Section):
             known = info.data["eval"].domains
             if name := next((name for name in limits.delta if name not in known), None):
                 raise ValueError(f"eval has no domain '{name}'.{did_you_mean(name, known)}")
+        if "eval" in info.data:
+            measured = [entry.metric.name for entry in info.data["eval"].metrics]
+            if name := next((name for name in limits.metrics if name not in measured), None):
+                raise ValueError(f"eval has no metric '{name}'.{did_you_mean(name, measured)}")
         return limits
 
     def pinned(self) -> Self:

@@ -13,13 +13,13 @@ from unittest.mock import patch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from workbench.evaluation.settings import EvalSettings
 from workbench.evaluation.texts import SAMPLE, read_texts
-from workbench.options import options_of
-from workbench.recipe.schema import EvalSettings
-from workbench.registry import Registry, summary
-from workbench.report import Report
-from workbench.scripting import run_steps
-from workbench.step import Step
+from workbench.plugin.options import options_of
+from workbench.plugin.registry import Registry, summary
+from workbench.plugin.step import Step
+from workbench.report.report import Report
+from workbench.run.scripting import run_steps
 from workbench.testing.tiny import tiny_model
 
 _HEAVY = ("torch", "transformers", "numpy", "tokenizers")
@@ -70,8 +70,10 @@ def _check_definition(step: Step) -> None:
 def _check_on(source: Path, steps: list[Step]) -> Report:
     def run(name: str, seed: int, evaluate: Any) -> tuple[Report, Path]:
         out = source.with_name(f"{source.name}-{name}")
-        with patch.dict(os.environ, WORKBENCH_CACHE=f"{out}-cache", WORKBENCH_DTYPE="float32"):
-            return run_steps(source, *steps, out=out, evaluate=evaluate, seed=seed, quiet=True), out
+        with patch.dict(os.environ, WORKBENCH_CACHE=f"{out}-cache"):
+            return run_steps(
+                source, *steps, out=out, evaluate=evaluate, seed=seed, quiet=True, dtype="float32"
+            ), out
 
     before = _contents(source)
     report, out = run("first", 0, _EVALUATION)

@@ -13,8 +13,8 @@ import torch
 import transformers as tf
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from workbench.common.files import Json, read_text
 from workbench.evaluation.texts import SAMPLE
-from workbench.files import Json, read_text
 
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"

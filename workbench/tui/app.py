@@ -15,24 +15,25 @@ from textual.containers import Container, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer, Input, OptionList, Static, TabbedContent, TabPane
 
-from workbench.cache import store
-from workbench.display.text import megabytes, plain, visible
-from workbench.errors import UsageError, WorkbenchError
-from workbench.registry import Registry
-from workbench.report import Report
-from workbench.tui import child, keys, status
-from workbench.tui.compare import compare_runs
-from workbench.tui.dialogs import Reader, confirmation
+from workbench.common import cache
+from workbench.common.errors import UsageError, WorkbenchError
+from workbench.plugin.registry import Registry
+from workbench.report.display.text import megabytes, plain, visible
+from workbench.report.report import Report
+from workbench.tui import child, keys
 from workbench.tui.editor import Editor, has_curve
 from workbench.tui.helper import Helper
-from workbench.tui.log import Log
-from workbench.tui.panes import Pane, View
-from workbench.tui.recipe_list import Place, PluginList, RecipeList, plugin_options
-from workbench.tui.results import Results
-from workbench.tui.start import Start
-from workbench.tui.tables import Tables
-from workbench.tui.try_it import TryIt
-from workbench.tui.vocabulary import Tokens
+from workbench.tui.screens.compare import compare_runs
+from workbench.tui.screens.dialogs import Reader, confirmation
+from workbench.tui.screens.start import Start
+from workbench.tui.widgets import status
+from workbench.tui.widgets.log import Log
+from workbench.tui.widgets.panes import Pane, View
+from workbench.tui.widgets.recipe_list import Place, PluginList, RecipeList, plugin_options
+from workbench.tui.widgets.results import Results
+from workbench.tui.widgets.tables import Tables
+from workbench.tui.widgets.try_it import TryIt
+from workbench.tui.widgets.vocabulary import Tokens
 from workbench.tui.work import Work
 
 _POLL_SECONDS = 0.25
@@ -58,19 +59,23 @@ class Workbench(App[None]):
         if own_palette:
             self.theme = "ansi-dark"
         self.animation_level = "none"
-        self.registry, self._first, self._run_at_once = registry, first, run_at_once
+        self.registry = registry
+        self._first = first
+        self._run_at_once = run_at_once
         self._stage: int | None = None
         """The stage to look at. None follows the run."""
         self._stepwise = False
-        self._helper, self._status = Helper(), status.Status()
-        self.recipe_list, self.tabs = RecipeList(), TabbedContent()
+        self._helper = Helper(registry)
+        self._status = status.Status()
+        self.recipe_list = RecipeList()
+        self.tabs = TabbedContent()
 
     def compose(self) -> ComposeResult:
         panes = {
             "results": ("Results", Results()),
             "vocabulary": ("Vocabulary", Tokens(self._helper)),
             "tables": ("Tables", Tables()),
-            "try": ("Try it", TryIt(self._helper)),
+            "try": ("Try it", TryIt(self._helper, Helper(self.registry))),
             "log": ("Log", Log()),
         }
         yield Static(id="heading")
@@ -119,7 +124,8 @@ class Workbench(App[None]):
         return View(self.work, report, stage, self._stepwise)
 
     def _show(self) -> None:
-        work, view = self.work, self.view
+        work = self.work
+        view = self.view
         self._main.query_one("#heading", Static).update(status.heading(work))
         self.recipe_list.show(work.draft, work.report if work.is_current else None)
         notes = [
@@ -135,7 +141,8 @@ class Workbench(App[None]):
     def _show_status(self) -> None:
         if not hasattr(self, "work"):
             return
-        (kind, index), steps = self.recipe_list.place, self.work.draft.steps
+        (kind, index) = self.recipe_list.place
+        steps = self.work.draft.steps
         ready = steps or self.work.draft.variants
         hint = "Press r to run the recipe." if ready else "Press a to add a step."
         if kind == "step" and has_curve(self.registry.steps.get(str(steps[index]["use"]))):
@@ -183,7 +190,9 @@ class Workbench(App[None]):
             self.exit()
 
     def _adopt(self, opened: Work) -> None:
-        self.work, self._stage, self._inspected = opened, None, ""
+        self.work = opened
+        self._stage = None
+        self._inspected = ""
         self._editor = Editor(self, opened.draft, self.registry)
         self.recipe_list.focus()
         self._timer.resume()
@@ -210,7 +219,8 @@ class Workbench(App[None]):
         except OSError as error:
             self.tell(f"The draft cannot be kept for the next start: {error}", error=True)
         if not self.work.run and self._inspected != self.work.draft.model:
-            self._inspected, self.work.inspection = self.work.draft.model, Report()
+            self._inspected = self.work.draft.model
+            self.work.inspection = Report()
             self._inspect(self.work)
         self._show()
 
@@ -295,6 +305,6 @@ class Workbench(App[None]):
 
     @in_worker
     async def action_clear_cache(self) -> None:
-        question = f"The cache holds {megabytes(store.used_bytes())} of steps and scores"
+        question = f"The cache holds {megabytes(cache.used_bytes())} of steps and scores"
         if await self.push_screen_wait(confirmation(question, "Clear it")):
-            store.clear()
+            cache.clear()

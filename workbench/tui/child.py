@@ -1,6 +1,7 @@
 """The `workbench` commands that the app starts, since it never touches a model itself."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,19 +10,20 @@ from threading import Thread
 
 import psutil
 
-from workbench.errors import WorkbenchError
-from workbench.report import Report
-from workbench.runs import owner
-from workbench.runs.folder import CONSOLE
-from workbench.runs.follow import Follower
-from workbench.source import Source
+from workbench.common.errors import WorkbenchError
+from workbench.common.source import Source
+from workbench.plugin.registry import Registry
+from workbench.report.report import Report
+from workbench.run import owner
+from workbench.run.folder import CONSOLE
+from workbench.run.follow import Follower
 
 _WORKBENCH = (sys.executable, "-P", "-m", "workbench")
 _LAST_LINES = 8
 _NICENESS = 5
 
 
-def start_run(recipe: str, folder: Path) -> Follower:
+def start_run(recipe: str, folder: Path, registry: Registry) -> Follower:
     """`workbench run` in a session of its own, so that it outlives a dropped connection."""
     with tempfile.TemporaryFile() as stdin, (folder / CONSOLE).open("wb") as console:
         stdin.write(recipe.encode())
@@ -31,6 +33,7 @@ def start_run(recipe: str, folder: Path) -> Follower:
             stdin=stdin,
             stdout=subprocess.DEVNULL,
             stderr=console,
+            env=os.environ | registry.child_variables,
             start_new_session=True,
         )
     owner.record(folder, process.pid)

@@ -8,13 +8,13 @@ from typing import Any, Self
 from pydantic import ValidationError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from workbench.errors import UsageError
-from workbench.files import Json
+from workbench.common.errors import UsageError
+from workbench.common.files import Json
+from workbench.common.source import Source
+from workbench.plugin.registry import Registry
 from workbench.recipe.document import RecipeDocument, has_anchor
 from workbench.recipe.problems import explain
 from workbench.recipe.schema import Recipe, is_enabled
-from workbench.registry import Registry
-from workbench.source import Source
 from workbench.tui.step_blocks import with_steps_in_order
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
@@ -26,7 +26,7 @@ class Draft:
     """Its options may be wrong, since they can be mended here. Its outline may not."""
 
     def __init__(self, document: RecipeDocument, registry: Registry) -> None:
-        self._registry = registry
+        self.registry = registry
         self.document = self._outlined(document)
         self.saved_text = document.text()
         self._past: list[str] = []
@@ -41,8 +41,8 @@ class Draft:
 
     def as_copy(self) -> Self:
         """The same recipe without its file, so that saving leaves that alone."""
-        self.document.make_paths_absolute(self._registry)
-        return type(self)(RecipeDocument.parse(self.document.text()), self._registry)
+        self.document.make_paths_absolute(self.registry)
+        return type(self)(RecipeDocument.parse(self.document.text()), self.registry)
 
     @property
     def model(self) -> str:
@@ -82,7 +82,7 @@ class Draft:
 
     def validate(self) -> Recipe:
         # Read afresh, so that line numbers are those of the recipe as it would be saved.
-        return self._parse(self.document.text()).validate(self._registry)
+        return self._parse(self.document.text()).validate(self.registry)
 
     def up_to(self, index: int, options: Json) -> Recipe:
         """The recipe that ends with this step, switched on and with these options."""
@@ -90,7 +90,7 @@ class Draft:
         last = {"use": step["use"], "with": dict(step.get("with") or {}) | options}
         data = dict(self.document.data) | {"steps": [*self.steps[:index], last]}
         data |= dict.fromkeys(("variants", "seeds", "limits"))
-        return RecipeDocument(data, self.document.path).validate(self._registry)
+        return RecipeDocument(data, self.document.path).validate(self.registry)
 
     def was_read_from(self, path: Path) -> bool:
         """Whether this is the draft's own file, and nobody else has changed it."""
@@ -102,10 +102,11 @@ class Draft:
 
     def save(self, path: Path) -> None:
         base = self.document.base.resolve()
-        self.document.save(path.absolute(), self._registry)
+        self.document.save(path.absolute(), self.registry)
         self.saved_text = self.document.text()
         if self.document.base.resolve() != base:  # Their paths would name other files here.
-            self._past, self._undone = [], []
+            self._past = []
+            self._undone = []
 
     # Each change is one step of the history.
 
@@ -218,10 +219,11 @@ class Draft:
         return RecipeDocument.parse(text, self.document.path)
 
     def _outlined(self, document: RecipeDocument) -> RecipeDocument:
-        steps, evaluation = document.data.get("steps") or [], document.data.get("eval") or {}
+        steps = document.data.get("steps") or []
+        evaluation = document.data.get("eval") or {}
         listed = isinstance(steps, list) and all(map(_is_step, steps))
         if not (listed and isinstance(evaluation, dict) and _maps(evaluation, "domains")):
-            document.validate(self._registry)
+            document.validate(self.registry)
             raise UsageError(f"{document.name}: each step needs `use:`, also a disabled one.")
         return document
 

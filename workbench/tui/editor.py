@@ -9,19 +9,20 @@ from typing import Any
 
 from textual.app import App
 
-from workbench.errors import UsageError, WorkbenchError
-from workbench.files import read_text
+from workbench.common.errors import UsageError, WorkbenchError
+from workbench.common.files import read_text
+from workbench.evaluation.settings import Domain, EvalSettings
+from workbench.plugin.registry import Registry, summary
+from workbench.plugin.step import Step
 from workbench.recipe.document import to_yaml
-from workbench.recipe.schema import Domain, EvalSettings
-from workbench.registry import Registry, summary
-from workbench.step import Step
-from workbench.tui.dialogs import Choose, Prompt, confirmation
 from workbench.tui.draft import OUTSIDE_FORM, RECIPE_SUFFIXES, Draft
-from workbench.tui.form import Form
-from workbench.tui.inputs import Completer
+from workbench.tui.helper import Helper
 from workbench.tui.offers import cached_models
-from workbench.tui.recipe_list import Place, plugin_options
-from workbench.tui.size import SizePicker
+from workbench.tui.screens.dialogs import Choose, Prompt, confirmation
+from workbench.tui.screens.form import Form
+from workbench.tui.screens.size import SizePicker
+from workbench.tui.widgets.inputs import Completer
+from workbench.tui.widgets.recipe_list import Place, plugin_options
 
 _NOTE = {"note": "Why this step is here. It goes into the report."}
 _NAME = {"name": "What the results call it. By default, the file's name."}
@@ -35,7 +36,9 @@ class Editor:
     """Each method gives the place to highlight afterwards, if that changes."""
 
     def __init__(self, app: App[Any], draft: Draft, registry: Registry) -> None:
-        self._app, self._draft, self._registry = app, draft, registry
+        self._app = app
+        self._draft = draft
+        self._registry = registry
         self._refused: dict[str, str] = {}
         """What was typed in $EDITOR and is no recipe, by the text that it started from."""
 
@@ -107,7 +110,9 @@ class Editor:
         options = dict(entry.get("with") or {})
         recipe = to_yaml(self._draft.up_to(place[1], {"size": 1}).to_data())
         present = options.get("size") if isinstance(options.get("size"), int) else None
-        if size := await self._app.push_screen_wait(SizePicker(recipe, present)):
+        if size := await self._app.push_screen_wait(
+            SizePicker(recipe, present, Helper(self._registry))
+        ):
             self._draft.set_step(place[1], options | {"size": size}, entry.get("note") or "")
 
     async def external(self) -> None:
@@ -127,7 +132,8 @@ class Editor:
         del self._refused[before]
 
     async def save(self) -> None:
-        own, draft = self._draft.document.path, self._draft
+        own = self._draft.document.path
+        draft = self._draft
         shown = os.path.relpath(own) if own else "recipe.yaml"
         prompt = Prompt(
             "Save the recipe", "The file's path.", shown, _recipe_path, Completer(Path.cwd())
@@ -157,8 +163,10 @@ class Editor:
         """With no index, the step is new, and goes last."""
         if name not in self._registry.steps:
             raise UsageError(self._registry.no_such("step", name))
-        step, entry = self._registry.steps[name], {} if index is None else self._draft.steps[index]
-        given, heading = entry.get("with") or {}, f"{name}: {summary(step)}"
+        step = self._registry.steps[name]
+        entry = {} if index is None else self._draft.steps[index]
+        given = entry.get("with") or {}
+        heading = f"{name}: {summary(step)}"
         form = Form(heading, step, given, self._base, _NOTE, entry.get("note"))
         if (filled := await self._app.push_screen_wait(form)) is None:
             return None

@@ -1,63 +1,55 @@
-"""Asking the helper process in `workbench/explore/`, so that no key waits for a tokenizer."""
+"""Calls the functions of `backend/` in a child process, so that no key waits for a tokenizer."""
 
 import asyncio
-import json
-import subprocess
-import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from itertools import count
+from functools import partial
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.common.helper_process import HelperProcess
+from workbench.plugin.registry import Registry
 
-_LONGEST_LINE = 1 << 26
+_END = object()
 
 
 class Helper:
-    """It starts at the first question. Answers to a question that was given up are passed over."""
+    """Its process starts at the first call. A call that is given up still runs to its end."""
 
-    def __init__(self) -> None:
-        self._process: asyncio.subprocess.Process | None = None
-        self._numbers, self._turn = count(), asyncio.Lock()
+    def __init__(self, registry: Registry) -> None:
+        self._process = HelperProcess("workbench.tui.backend", variables=registry.child_variables)
+        self._turn = asyncio.Lock()
+        self._running: asyncio.Future[Any] | None = None
 
-    async def ask(self, question: str, **arguments: Any) -> Any:
-        return [answer async for answer in self.stream(question, **arguments)][-1]
+    async def ask(self, function: str, **arguments: Any) -> Any:
+        """Gives the last value that the function sends."""
+        return [value async for value in self.stream(function, **arguments)][-1]
 
-    async def stream(self, question: str, **arguments: Any) -> AsyncIterator[Any]:
+    async def stream(self, function: str, **arguments: Any) -> AsyncIterator[Any]:
+        """Yields each value that the function sends."""
+        values: asyncio.Queue[Any] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def send(value: Any) -> None:
+            loop.call_soon_threadsafe(values.put_nowait, value)
+
+        def end(call: asyncio.Future[Any]) -> None:
+            call.exception()  # Otherwise asyncio logs the error of a call that was given up.
+            values.put_nowait(_END)
+
         async with self._turn:
-            process, asked = await self._started(), next(self._numbers)
-            assert process.stdin
-            assert process.stdout
-            process.stdin.write(json.dumps([asked, question, arguments]).encode() + b"\n")
-            while (line := await process.stdout.readline()).endswith(b"\n"):
-                number, kind, value = json.loads(line)
-                if number != asked:
-                    continue
-                if kind == "error":
-                    raise WorkbenchError(value)
-                if kind == "done":
-                    return
-                yield value
-            self._process = None
-            raise WorkbenchError("The helper process died. Was memory short?")
+            if self._running:
+                await asyncio.wait([self._running])
+            self._process.start()
+            call = self._running = loop.run_in_executor(
+                None, partial(self._process.call, function, send, **arguments)
+            )
+            call.add_done_callback(end)
+        while (value := await values.get()) is not _END:
+            yield value
+        call.result()
 
     async def close(self) -> None:
-        """This also ends any work in progress."""
-        process, self._process, self._turn = self._process, None, asyncio.Lock()
-        if process:
-            with suppress(ProcessLookupError):
-                process.kill()
-            assert process.stdin
-            process.stdin.close()
-            await process.wait()
-
-    async def _started(self) -> asyncio.subprocess.Process:
-        self._process = self._process or await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "workbench.explore"),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            limit=_LONGEST_LINE,
-        )
-        return self._process
+        """Ends the process, and any call that is under way."""
+        self._process.stop()
+        while self._running and not self._running.done():  # Its thread may just have started anew.
+            await asyncio.wait([self._running], timeout=0.05)
+            self._process.stop()

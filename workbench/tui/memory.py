@@ -8,7 +8,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
-from workbench.files import write_text
+from workbench.common.files import write_text
 from workbench.tui.draft import RECIPE_SUFFIXES
 
 _MOST = 30

@@ -8,13 +8,14 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from workbench.errors import UsageError
+from workbench.common.errors import UsageError
 from workbench.recipe.document import from_yaml
 
 
 def with_steps_in_order(text: str, order: Sequence[int]) -> str | None:
     """None where lines cannot say it, as in a list between brackets or with shared anchors."""
-    data, lines = from_yaml(text, "recipe"), text.splitlines(keepends=True)
+    data = from_yaml(text, "recipe")
+    lines = text.splitlines(keepends=True)
     with suppress(AttributeError, LookupError, TypeError, UsageError):
         edges = _edges(data, lines)
         blocks = ["".join(lines[start:end]) for start, end in pairwise(edges)]

@@ -7,14 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-from workbench.errors import UsageError, WorkbenchError
-from workbench.files import Json
+from workbench.common.errors import UsageError, WorkbenchError
+from workbench.common.files import Json
+from workbench.plugin.registry import Registry
 from workbench.recipe.bundled import bundled_recipes
 from workbench.recipe.document import RecipeDocument, from_yaml, to_yaml
-from workbench.registry import Registry
-from workbench.report import Report
-from workbench.runs import folder as files
-from workbench.runs.follow import Follower, is_run
+from workbench.report.report import Report
+from workbench.run import folder as files
+from workbench.run.follow import Follower, is_run
 from workbench.tui import child, memory
 from workbench.tui.draft import RECIPE_SUFFIXES, Draft
 
@@ -45,7 +45,8 @@ class Work:
             return cls.of_run(Follower(path), registry)
         draft = Draft.open(target, registry)
         if path.resolve() in bundled_recipes():
-            target, draft = f"bundled:{path.stem}", draft.as_copy()
+            target = f"bundled:{path.stem}"
+            draft = draft.as_copy()
         else:
             target = str(path.absolute()) if draft.document.path else draft.model
         work = cls(target, draft)
@@ -85,7 +86,8 @@ class Work:
                 self.draft.replace_text(text)
         if remembered.run and is_run(Path(remembered.run)):
             with suppress(UsageError):
-                self.run, self.ran = Follower(Path(remembered.run)), remembered.ran
+                self.run = Follower(Path(remembered.run))
+                self.ran = remembered.ran
 
     @property
     def running(self) -> bool:
@@ -102,13 +104,16 @@ class Work:
 
     def checked(self) -> Self:
         try:
-            self.resolved, self.problem = to_yaml(self.draft.validate().to_data()), None
+            self.resolved = to_yaml(self.draft.validate().to_data())
+            self.problem = None
         except UsageError as error:
-            self.resolved, self.problem = "", str(error)
+            self.resolved = ""
+            self.problem = str(error)
         return self
 
     def remember(self) -> None:
-        draft, path = self.draft, self.draft.document.path
+        draft = self.draft
+        path = self.draft.document.path
         if path and (own := str(path.absolute())) != self.target and own.endswith(RECIPE_SUFFIXES):
             memory.forget(self.target)
             self.target = own
@@ -126,7 +131,8 @@ class Work:
     def start(self) -> None:
         folder = files.new_folder(self.draft.document.path)
         try:
-            self.run, self.ran = child.start_run(self.resolved, folder), self.resolved
+            self.run = child.start_run(self.resolved, folder, self.draft.registry)
+            self.ran = self.resolved
         except OSError as error:
             raise WorkbenchError(f"Cannot start a run in {folder}: {error.strerror}.") from None
 

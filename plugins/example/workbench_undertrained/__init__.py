@@ -32,7 +32,8 @@ class DropUndertrained(Step):
         from workbench_undertrained.likeness import likeness_to_unused
 
         context.progress("comparing rows")
-        old, likeness = subject.vocabulary, likeness_to_unused(subject)
+        old = subject.vocabulary
+        likeness = likeness_to_unused(subject)
         parents = old.parents.tolist()
 
         @cache

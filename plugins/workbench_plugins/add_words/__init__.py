@@ -13,8 +13,7 @@ from pydantic import (
 )
 
 import workbench
-from workbench import Context, Corpus, Step, TextFile, hookimpl
-from workbench_plugins.options import MIN_DOCUMENTS, MinDocuments
+from workbench import MIN_DOCUMENTS, Context, Corpus, MinDocuments, Step, TextFile, hookimpl
 
 SLOT = "{}"
 _EXAMPLES = ("apple", "hippopotamus", "UNHCR", "unbelievably", "table", "thermocouple")

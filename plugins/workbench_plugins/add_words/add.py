@@ -5,11 +5,10 @@ from typing import Any
 
 import regex
 
-from workbench import Context, Subject, Vocabulary, count_tokens, examples
+from workbench import Context, Subject, Vocabulary, count_tokens, draw_excerpts, examples
 from workbench_plugins.add_words import AddWords
 from workbench_plugins.add_words.candidates import Word, candidates, count_words, listed_words
 from workbench_plugins.add_words.merging import Merges
-from workbench_plugins.training.sample import draw_excerpts
 
 _TEXTS_FOR_MERGE_ORDER = 1000
 _NAMED_WORDS = 50
@@ -19,7 +18,9 @@ _UNSPACED_SCRIPT = regex.compile(
 
 
 def add_words(step: AddWords, subject: Subject, context: Context) -> Subject:
-    old, counts, excerpts = subject.vocabulary, None, []
+    old = subject.vocabulary
+    counts = None
+    excerpts = []
     if step.corpus:
         counts = count_words(context.documents(step.corpus))
         excerpts = draw_excerpts(context.documents(step.corpus), context.seed)
@@ -85,9 +86,8 @@ def _name_idle_words(
 
 def _gate(step: AddWords, subject: Subject, words: list[Word], context: Context) -> None:
     context.progress("loading the weights")
-    from workbench import SharedDecoder
+    from workbench import SharedDecoder, Trainer
     from workbench_plugins.add_words.lexicon import Probe
-    from workbench_plugins.training.loop import Trainer
 
     probe = Probe(step, SharedDecoder(subject))
 

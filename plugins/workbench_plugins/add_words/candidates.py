@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import regex
 
-from workbench import TextFile, Vocabulary, WorkbenchError
+from workbench import Excerpt, TextFile, Vocabulary, WorkbenchError
 from workbench_plugins.add_words import AddWords
-from workbench_plugins.training.sample import Excerpt
 
 DEFAULT_COUNT = 200
 LONGEST_WORD = 64

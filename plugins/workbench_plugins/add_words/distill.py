@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench import Ids
+from workbench import Ids, Random
 from workbench_plugins.training.inputs import Inputs, Rows, state_distance
-from workbench_plugins.training.loop import Random
 
 SNIPPETS_A_TOKEN = 25
-_BEFORE, _AFTER = 3, 4
+_BEFORE = 3
+_AFTER = 4
 _SNIPPETS = 16
 # The teacher reads each snippet too, in a few more tokens.
 _TOKENS_A_SNIPPET = 2 * (_BEFORE + 1 + _AFTER) + 2
@@ -21,7 +21,8 @@ def distill(
     training: Inputs, start: Tensor, pieces: list[list[int]], most_tokens: int
 ) -> tuple[Tensor, int]:
     """The rows, and the tokens that they took."""
-    text, prefix = training.text, [training.decoder.subject.start_id]
+    text = training.text
+    prefix = [training.decoder.subject.start_id]
     seen = np.flatnonzero(text.counts)
     snippets = min(SNIPPETS_A_TOKEN * len(seen), most_tokens // _TOKENS_A_SNIPPET)
 

@@ -31,8 +31,10 @@ def word_states(decoder: Decoder, words: Pieces, layers: Sequence[int]) -> Tenso
 
 class Probe:
     def __init__(self, step: AddWords, decoder: Decoder) -> None:
-        self._step, self._decoder = step, decoder
-        vocabulary, depth = decoder.subject.vocabulary, decoder.depth
+        self._step = step
+        self._decoder = decoder
+        vocabulary = decoder.subject.vocabulary
+        depth = decoder.depth
         early = {min(max(round(share * depth), 1), depth - 1) for share in _DEPTHS}
         self.layers = list(range(min(1, depth - 1), depth)) if step.every_layer else sorted(early)
 

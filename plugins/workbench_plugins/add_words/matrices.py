@@ -5,11 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
+from workbench import Random
 from workbench_plugins.training.inputs import Inputs
-from workbench_plugins.training.loop import Random
 
-_OLD, _NEW, _AFTER_NEW = 0.7, 0.1, 0.2
-_PASSAGES, _PASSAGE_TOKENS = 2, 96
+_OLD = 0.7
+_NEW = 0.1
+_AFTER_NEW = 0.2
+_PASSAGES = 2
+_PASSAGE_TOKENS = 96
 # For a width of 1. A step of Adam moves a row by about the rate times the width.
 _RATE = 0.1
 
@@ -18,9 +21,12 @@ def refine_matrices(
     training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int
 ) -> tuple[Tensor, Tensor]:
     """A tied model has one row for both, and so one matrix."""
-    decoder, text, subject = training.decoder, training.text, training.decoder.subject
+    decoder = training.decoder
+    text = training.text
+    subject = training.decoder.subject
     length = min(_PASSAGE_TOKENS, (subject.context_length or _PASSAGE_TOKENS) - 1)
-    ids, width = torch.from_numpy(text.ids).to(decoder.device), inputs.shape[1]
+    ids = torch.from_numpy(text.ids).to(decoder.device)
+    width = inputs.shape[1]
     matrices = inputs.new_zeros((1 if subject.tied else 2, width, width), requires_grad=True)
     outputs = inputs if subject.tied else outputs
 
@@ -28,10 +34,12 @@ def refine_matrices(
         return inputs + inputs @ matrices[0], outputs + outputs @ matrices[-1]
 
     def loss(random: Random) -> Tensor:
-        passages, (own_inputs, own_outputs) = text.passages(random, _PASSAGES, length), rows()
+        passages = text.passages(random, _PASSAGES, length)
+        (own_inputs, own_outputs) = rows()
         sequences = [[subject.start_id, *text.tokens[p].tolist()[:-1]] for p in passages]
         (states,) = decoder.states([], sequences, inputs=(ids, own_inputs))
-        head, places = decoder.head, np.concatenate([np.arange(p.start, p.stop) for p in passages])
+        head = decoder.head
+        places = np.concatenate([np.arange(p.start, p.stop) for p in passages])
         bias = None if head.bias is None else head.bias[ids].float()
         products = (
             head(states).float().index_copy(1, ids, linear(states.float(), own_outputs, bias))

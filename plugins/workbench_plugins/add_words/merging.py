@@ -55,7 +55,8 @@ class Merges:
         """Byte pieces cannot be merged, so a character that falls back on them gets a token."""
         if self.old.pipeline.byte_level:
             return [self.old.pieces[id_] for id_ in word.pieces]
-        symbols, held = [], []
+        symbols = []
+        held = []
         for id_ in word.pieces:
             if id_ not in self.old.fallback_ids:
                 symbols.append(self.old.pieces[id_])

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench import Decoder
+from workbench import Decoder, Random
 from workbench_plugins.add_words.lexicon import Pieces, word_states
-from workbench_plugins.training.loop import Random
 
 _TOKENS_A_DIMENSION = 4
 
@@ -22,7 +21,8 @@ def projected_rows(
     decoder: Decoder, words: Pieces, layers: list[int], random: Random
 ) -> tuple[Tensor, Tensor]:
     """Input and output rows for the words, each from its state at its own layer."""
-    subject, used = decoder.subject, sorted(set(layers))
+    subject = decoder.subject
+    used = sorted(set(layers))
     special = [subject.vocabulary.ids[piece] for piece in subject.vocabulary.added]
     ordinary = np.setdiff1d(np.arange(min(subject.rows, len(subject.vocabulary))), special)
     known = random.permutation(ordinary)[: _TOKENS_A_DIMENSION * decoder.embedding.shape[1]]

@@ -3,20 +3,23 @@
 import torch
 from torch import Tensor
 
-from workbench import Context, Ids, SharedDecoder, Subject, WorkbenchError
+from workbench import Context, Ids, SharedDecoder, Subject, Trainer, WorkbenchError
 from workbench_plugins.add_words import AddWords
 from workbench_plugins.add_words.distill import distill
 from workbench_plugins.add_words.matrices import refine_matrices
 from workbench_plugins.add_words.merging import Merges
 from workbench_plugins.add_words.projection import projected_rows
 from workbench_plugins.training.inputs import Inputs, middle_layer
-from workbench_plugins.training.loop import Trainer
 from workbench_plugins.training.refine import cached_outputs, refine
 from workbench_plugins.training.text import TrainingText
 from workbench_plugins.training.writing import write_about
 
-_LEAST_TOKENS, _TOKENS_A_ROW, _MOST_TOKENS = 8_000, 100, 56_000
-_SAMPLED_SHARE, _DISTILLED_SHARE, _CALIBRATION_SHARE = 0.5, 0.4, 0.15
+_LEAST_TOKENS = 8_000
+_TOKENS_A_ROW = 100
+_MOST_TOKENS = 56_000
+_SAMPLED_SHARE = 0.5
+_DISTILLED_SHARE = 0.4
+_CALIBRATION_SHARE = 0.15
 # New tokens that take this much more probability than their due have not been refined.
 _MOST_EXCESS = 0.2
 
@@ -30,7 +33,8 @@ def train_rows(
     context: Context,
 ) -> Subject:
     """`after` has the new tokens, each with the mean of its old pieces' rows."""
-    decoder, pieces = SharedDecoder(after), list(merges.pieces.values())
+    decoder = SharedDecoder(after)
+    pieces = list(merges.pieces.values())
     trainer = Trainer(context, decoder.dtype)
     ids: Ids = torch.arange(len(before.vocabulary), len(after.vocabulary)).numpy()
     tokens = step.refine_tokens or min(_LEAST_TOKENS + _TOKENS_A_ROW * len(ids), _MOST_TOKENS)

@@ -71,11 +71,11 @@ class ExportGguf(Step):
 
     @classmethod
     def exported(cls, subject: "workbench.Subject", file: Path) -> "workbench.Subject":
-        from workbench_plugins.export_gguf.file import read_places, written_weights
+        from workbench_plugins.export_gguf.file import read_places, with_file_weights
         from workbench_plugins.export_gguf.layout import lay_out
 
         tensors = lay_out(subject).tensors
-        return subject.with_weights(written_weights(file, tensors, read_places(file)))
+        return with_file_weights(subject, file, tensors, read_places(file))
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.export_gguf.export import export

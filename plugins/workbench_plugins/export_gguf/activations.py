@@ -37,7 +37,8 @@ def measure_inputs(
         squares[name] = squares.get(name, 0) + square.flatten(0, -2).sum(0)
         return inputs[0][:, :1] if name == head else None  # The logits are not needed.
 
-    done, total = 0, sum(map(len, passages))
+    done = 0
+    total = sum(map(len, passages))
     batch_size = 1 if model.device.type == "cpu" else _ACCELERATOR_PASSAGES
     with ExitStack() as hooks:
         for name, module in (modules | {head: model.get_output_embeddings()}).items():
@@ -64,7 +65,8 @@ def _sample(subject: Subject, corpus: Corpus, tokens: int, context: Context) -> 
     )
     drawn = heapq.nsmallest(tokens // 8 + 1, passages, key=lambda _: generator.random())
     longest = min(subject.context_length or _PASSAGE_TOKENS, _PASSAGE_TOKENS)
-    start, rows = subject.start_id, subject.rows
+    start = subject.start_id
+    rows = subject.rows
     for passage in drawn:
         ids = [start, *(id_ for id_ in subject.vocabulary.encode([passage])[0] if id_ < rows)]
         yield ids[: min(longest, tokens)]

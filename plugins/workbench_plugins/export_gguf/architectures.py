@@ -22,7 +22,8 @@ _LAYERS_OF_27B = {"gemma2": 46, "gemma3_text": 62}
 
 def _llama_keys(settings: Settings) -> Metadata:
     settings.require("hidden_act", "silu")
-    window, context = settings["sliding_window"], settings["max_position_embeddings"]
+    window = settings["sliding_window"]
+    context = settings["max_position_embeddings"]
     slides = "sliding_attention" in (settings["layer_types"] or ["sliding_attention"])
     if slides and window and window < context and settings["model_type"] != "llama":
         raise settings.refusal(
@@ -127,7 +128,8 @@ def _qwen35_tensor(tensor: Tensor, settings: Settings) -> Tensor:
         tensor = replace(tensor, shape=(tensor.shape[0], tensor.shape[-1]))
 
     # transformers groups the value heads by key head, and llama.cpp deals them out in turn.
-    keys, values = settings["linear_num_key_heads"], settings["linear_num_value_heads"]
+    keys = settings["linear_num_key_heads"]
+    values = settings["linear_num_value_heads"]
     size = (
         1
         if tensor.part in ("ssm_a", "ssm_dt", "ssm_alpha", "ssm_beta")

@@ -7,7 +7,7 @@ import gguf
 
 from workbench import Context, Subject
 from workbench_plugins.export_gguf import ExportGguf, tokens
-from workbench_plugins.export_gguf.file import Entry, write_gguf, written_weights
+from workbench_plugins.export_gguf.file import Entry, with_file_weights, write_gguf
 from workbench_plugins.export_gguf.importance import column_importance
 from workbench_plugins.export_gguf.layout import lay_out
 from workbench_plugins.export_gguf.mix import choose_types, named_type
@@ -17,7 +17,8 @@ from workbench_plugins.export_gguf.tensor import EMBEDDING
 
 def export(step: ExportGguf, subject: Subject, context: Context) -> None:
     path = context.output(step.file or f"{subject.name}-{step.type}.gguf")
-    layout, splitting = lay_out(subject), tokens.check_tokens(subject.vocabulary)
+    layout = lay_out(subject)
+    splitting = tokens.check_tokens(subject.vocabulary)
     types = choose_types(layout.tensors, layout.settings, step.type, step.embedding_type)
     for caveat in layout.caveats + tokens.caveats(subject.vocabulary, splitting):
         context.note(caveat)
@@ -58,4 +59,4 @@ def export(step: ExportGguf, subject: Subject, context: Context) -> None:
             f"Rows of {min(widths)} do not divide into blocks of 256, so the file has "
             f"{8 * stored / weights:.1f} bits a weight. type: iq4_nl is smaller."
         )
-    context.score(subject.with_weights(written_weights(path, layout.tensors, places)))
+    context.score(with_file_weights(subject, path, layout.tensors, places))

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -34,10 +34,8 @@ class Entry:
         return gguf.quant_shape_to_byte_shape(self.tensor.shape, self.type)
 
     def chunks(self) -> Iterator[slice]:
-        rows, step = (
-            self.tensor.shape[0],
-            max(1, _CHUNK_WEIGHTS // math.prod(self.tensor.shape[1:])),
-        )
+        rows = self.tensor.shape[0]
+        step = max(1, _CHUNK_WEIGHTS // math.prod(self.tensor.shape[1:]))
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def encode(self, subject: Subject, rows: slice) -> Table:
@@ -63,7 +61,8 @@ def write_gguf(
     """Gives the type and the offset of each tensor in the file."""
     _write_header(path, arch, metadata, entries)
     places = {}
-    done, total = 0, sum(math.prod(entry.tensor.shape) for entry in entries)
+    done = 0
+    total = sum(math.prod(entry.tensor.shape) for entry in entries)
     with path.open("ab") as out, ThreadPoolExecutor(_THREADS) as pool:
         jobs = (pool.submit(e.encode, subject, rows) for e in entries for rows in e.chunks())
         encoded = _in_order(jobs, ahead=4 * _THREADS)
@@ -72,7 +71,8 @@ def write_gguf(
             places[entry.tensor.name] = entry.type, out.tell()
             for _ in entry.chunks():
                 out.write(next(encoded).data)
-            before, done = done, done + math.prod(entry.tensor.shape)
+            before = done
+            done = done + math.prod(entry.tensor.shape)
             if 100 * before // total != 100 * done // total:
                 context.progress("quantizing, in %", 100 * done // total, 100)
         out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
@@ -111,10 +111,10 @@ def _write_header(path: Path, arch: str, metadata: Metadata, entries: list[Entry
         writer.close()
 
 
-def written_weights(
-    path: Path, tensors: Iterable[Tensor], places: Mapping[str, tuple[Type, int]]
-) -> dict[str, Callable[[], Table]]:
-    """For each of the model's matrices, a function that dequantizes it from the file.
+def with_file_weights(
+    subject: Subject, path: Path, tensors: Iterable[Tensor], places: Mapping[str, tuple[Type, int]]
+) -> Subject:
+    """The model with each matrix dequantized from the file, in float32, whenever it is read.
 
     `places` has each tensor's type and offset.
     """
@@ -125,7 +125,13 @@ def written_weights(
         data = np.memmap(path, np.uint8, "r", offset, shape)
         return tensor.restore(gguf.dequantize(np.asarray(data), kind))
 
-    return {str(tensor.source): partial(read, tensor) for tensor in tensors if tensor.is_matrix}
+    matrices = {str(tensor.source): tensor for tensor in tensors if tensor.is_matrix}
+    return subject.with_weights(
+        {
+            name: subject.tensors[name].replaced(partial(read, t), "F32")
+            for name, t in matrices.items()
+        }
+    )
 
 
 def read_places(path: Path) -> dict[str, tuple[Type, int]]:

@@ -68,7 +68,8 @@ def _own_scale(scales: Table, offsets: Table) -> tuple[Table, Table, Table]:
 
 
 def _own_scale_and_offset(scales: Table, offsets: Table) -> tuple[Table, Table, Table]:
-    scales, offsets = _half(scales), _half(offsets)
+    scales = _half(scales)
+    offsets = _half(offsets)
     head = np.hstack([_bytes(scales), _bytes(offsets)])
     return scales.astype(np.float32), offsets.astype(np.float32), head
 
@@ -79,7 +80,8 @@ def _shared_unit(values: Table, group: int, most: int) -> tuple[Table, Table, Ta
     The largest magnitude becomes `most`. Gives stored values, multiples and the units' bytes.
     """
     groups = np.ascontiguousarray(values.reshape(-1, group).T)
-    high, low = groups.max(axis=0), groups.min(axis=0)
+    high = groups.max(axis=0)
+    low = groups.min(axis=0)
     extreme = np.where(high > -low, high, low) if most < 0 else high
     # Rounded away from zero: a tiny unit has few digits, and a lower one would clip the largest.
     ideal = extreme / most
@@ -156,7 +158,8 @@ def _peak(first: float, last: float, count: int) -> Trials:
 
 def _ends(highest: int) -> tuple[Trials, Trials]:
     """The minimum and the maximum land a little inside or outside the levels."""
-    quick, wide = np.linspace(-0.4, 0.4, 3).tolist(), np.linspace(-0.7, 1.4, 8).tolist()
+    quick = np.linspace(-0.4, 0.4, 3).tolist()
+    wide = np.linspace(-0.7, 1.4, 8).tolist()
     return (
         [(-low, highest + high) for low in quick for high in quick],
         [(-low, highest + high) for low in wide for high in wide],

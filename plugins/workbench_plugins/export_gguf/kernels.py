@@ -15,7 +15,9 @@ _CURVE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 1
 _MIDPOINTS = tuple(np.float32((_CURVE[i] + _CURVE[i + 1]) / 2) for i in range(15))
 _STEPS = tuple(np.float32(_CURVE[i + 1] - _CURVE[i]) for i in range(15))
 _ONES = (np.float32(1),) * 15
-_ZERO, _TWO, _TINY = np.float32(0), np.float32(2), np.float32(1e-30)
+_ZERO = np.float32(0)
+_TWO = np.float32(2)
+_TINY = np.float32(1e-30)
 
 _kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 
@@ -54,14 +56,22 @@ def fit_blocks(
     `importance` has the blocks of one row, and repeats.
     """
     count, size = blocks.shape
-    scales, offsets = np.zeros(count, np.float32), np.zeros(count, np.float32)
-    x, w = np.zeros((size, _LANES), np.float32), np.zeros((size, _LANES), np.float32)
-    bottom, top = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
-    slope, shift = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
-    sum_w, sum_x = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
-    sum_q, sum_qq = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
-    sum_qx, best = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
-    best_scale, best_offset = np.empty(_LANES, np.float32), np.empty(_LANES, np.float32)
+    scales = np.zeros(count, np.float32)
+    offsets = np.zeros(count, np.float32)
+    x = np.zeros((size, _LANES), np.float32)
+    w = np.zeros((size, _LANES), np.float32)
+    bottom = np.empty(_LANES, np.float32)
+    top = np.empty(_LANES, np.float32)
+    slope = np.empty(_LANES, np.float32)
+    shift = np.empty(_LANES, np.float32)
+    sum_w = np.empty(_LANES, np.float32)
+    sum_x = np.empty(_LANES, np.float32)
+    sum_q = np.empty(_LANES, np.float32)
+    sum_qq = np.empty(_LANES, np.float32)
+    sum_qx = np.empty(_LANES, np.float32)
+    best = np.empty(_LANES, np.float32)
+    best_scale = np.empty(_LANES, np.float32)
+    best_offset = np.empty(_LANES, np.float32)
 
     # The importance, side by side too, and long enough to be read from any block of a row on.
     by_place = np.empty((size, len(importance) + _LANES), np.float32)
@@ -76,14 +86,16 @@ def fit_blocks(
         for j in range(size):
             weights = by_place[j, column : column + used]
             for lane in range(used):
-                x[j, lane], w[j, lane] = own[lane, j], weights[lane]
+                x[j, lane] = own[lane, j]
+                w[j, lane] = weights[lane]
 
         for lane in range(_LANES):
             bottom[lane] = top[lane] = sum_w[lane] = sum_x[lane] = _ZERO
             best[lane] = best_scale[lane] = best_offset[lane] = _ZERO
         for j in range(size):
             for lane in range(_LANES):
-                bottom[lane], top[lane] = min(bottom[lane], x[j, lane]), max(top[lane], x[j, lane])
+                bottom[lane] = min(bottom[lane], x[j, lane])
+                top[lane] = max(top[lane], x[j, lane])
                 sum_w[lane] += w[j, lane]
                 sum_x[lane] += w[j, lane] * x[j, lane]
         if not with_offset:
@@ -92,7 +104,8 @@ def fit_blocks(
                 bottom[lane] = _ZERO
 
         for trial in range(len(trials)):
-            low, high = trials[trial, 0], trials[trial, 1]
+            low = trials[trial, 0]
+            high = trials[trial, 1]
             for lane in range(_LANES):
                 span = top[lane] - bottom[lane]
                 slope[lane] = (high - low) / (span if abs(span) > _TINY else _TINY)
@@ -100,15 +113,23 @@ def fit_blocks(
                 sum_q[lane] = sum_qq[lane] = sum_qx[lane] = _ZERO
             for j in range(0, size, 4):
                 for lane in range(_LANES):
-                    q1, qq, qx = sum_q[lane], sum_qq[lane], sum_qx[lane]
+                    q1 = sum_q[lane]
+                    qq = sum_qq[lane]
+                    qx = sum_qx[lane]
                     for k in range(4):  # Four weights for each load and store of the sums.
                         value = x[j + k, lane]
                         q = _level(value * slope[lane] + shift[lane], lowest, highest, curved)
                         weighted = w[j + k, lane] * q
-                        q1, qq, qx = q1 + weighted, qq + weighted * q, qx + weighted * value
-                    sum_q[lane], sum_qq[lane], sum_qx[lane] = q1, qq, qx
+                        q1 = q1 + weighted
+                        qq = qq + weighted * q
+                        qx = qx + weighted * value
+                    sum_q[lane] = q1
+                    sum_qq[lane] = qq
+                    sum_qx[lane] = qx
             for lane in range(_LANES):
-                q1, qq, qx = sum_q[lane], sum_qq[lane], sum_qx[lane]
+                q1 = sum_q[lane]
+                qq = sum_qq[lane]
+                qx = sum_qx[lane]
                 spread = sum_w[lane] * qq - q1 * q1
                 offset = (qq * sum_x[lane] - q1 * qx) / max(spread, _TINY)
                 # Formats store no positive offset, and with all levels equal any offset would fit.
@@ -125,7 +146,8 @@ def fit_blocks(
                 best_offset[lane] = offset if better else best_offset[lane]
 
         for lane in range(used):
-            scales[first + lane], offsets[first + lane] = best_scale[lane], best_offset[lane]
+            scales[first + lane] = best_scale[lane]
+            offsets[first + lane] = best_offset[lane]
     return scales, offsets
 
 
@@ -143,7 +165,8 @@ def round_blocks(
     codes = np.empty(halves.shape, np.uint8)
     per_block = blocks.shape[1] // 32
     for half in range(len(halves)):
-        scale, offset = scales[half >> per_block], offsets[half >> per_block]
+        scale = scales[half >> per_block]
+        offset = offsets[half >> per_block]
         slope = np.float32(1) / (scale if abs(scale) > _TINY else _TINY)
         if curved:
             for j in range(16):

@@ -65,7 +65,8 @@ def _common_keys(settings: Settings) -> Metadata:
 
 def _tensors(subject: Subject, architecture: Architecture, settings: Settings) -> list[Tensor]:
     names = TensorNameMap(architecture.arch, settings.layers)
-    tensors, spare = [], subject.spare_tensors
+    tensors = []
+    spare = subject.spare_tensors
     for source, shape in subject.shapes.items():
         short = short_name(source).replace(".dt_bias", ".dt_proj.bias")
         if source in spare or short.endswith(_BUFFERS):

@@ -40,7 +40,8 @@ def _with_more_bits(tensor: Tensor, settings: Settings, usual: Type) -> Type:
     """The values of attention and the way out of the MLP suffer most from rounding."""
     if tensor.part not in ("attn_v", "attn_qkv", "ffn_down"):
         return usual
-    layer, layers = int(tensor.name.split(".")[1]), settings.layers
+    layer = int(tensor.name.split(".")[1])
+    layers = settings.layers
     values = tensor.part != "ffn_down"
     if usual == Type.Q4_K:
         eighth = layers // 8

@@ -27,7 +27,8 @@ def check_parity(
         context.note(f"{program} could not read the file: {reason}")
         context.record(llama_cpp_parity="not checked")
         return
-    theirs, ours = json.loads(done.stdout), vocabulary.tokenizer.encode(text).ids
+    theirs = json.loads(done.stdout)
+    ours = vocabulary.tokenizer.encode(text).ids
     if theirs != ours:
         pairs = enumerate(zip(theirs, ours, strict=False))
         place = next((place for place, (a, b) in pairs if a != b), min(len(theirs), len(ours)))

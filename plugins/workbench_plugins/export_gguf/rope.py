@@ -24,8 +24,10 @@ class Rope:
 def read_rope(settings: Settings, kinds: tuple[str, ...], *, partial: bool) -> Rope:
     """`kinds` are the scalings that llama.cpp has for the architecture."""
     given = settings["rope_parameters"]
-    local, given = given.get("sliding_attention"), given.get("full_attention", given)
-    kind, share = given.get("rope_type", "default"), given.get("partial_rotary_factor", 1)
+    local = given.get("sliding_attention")
+    given = given.get("full_attention", given)
+    kind = given.get("rope_type", "default")
+    share = given.get("partial_rotary_factor", 1)
     local_kind = local.get("rope_type", "default") if local else "default"
     if kind not in ("default", *kinds) or local_kind != "default" or (share != 1 and not partial):
         raise settings.refusal("rope_parameters")

@@ -70,7 +70,8 @@ def _framing(vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
         return [], []
     encoded = vocabulary.tokenizer.encode("a")
     own = [place for place, sequence in enumerate(encoded.sequence_ids) if sequence is not None]
-    before, after = encoded.ids[: own[0]], encoded.ids[own[-1] + 1 :]
+    before = encoded.ids[: own[0]]
+    after = encoded.ids[own[-1] + 1 :]
     if len(before) > 1 or after not in ([], [vocabulary.role_id("eos_token")]):
         raise no_match("a post-processor that adds more than a BOS and an EOS")
     return before, after

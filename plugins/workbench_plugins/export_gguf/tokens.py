@@ -42,12 +42,14 @@ def caveats(vocabulary: Vocabulary, splitting: Splitting) -> list[str]:
 
 
 def token_keys(subject: Subject, splitting: Splitting) -> Metadata:
-    vocabulary, rows = subject.vocabulary, subject.rows
+    vocabulary = subject.vocabulary
+    rows = subject.rows
     pieces, types = (column[:rows] for column in _spellings_and_types(vocabulary))
     # No text encodes to these, yet llama.cpp would match them and stop at them.
     hidden = [id_ for id_, made in lookalikes(vocabulary).items() if not made]
     for id_ in (*hidden, *range(len(pieces), rows)):
-        pieces[id_ : id_ + 1], types[id_ : id_ + 1] = [f"[UNUSED {id_}]"], [int(TokenType.UNUSED)]
+        pieces[id_ : id_ + 1] = [f"[UNUSED {id_}]"]
+        types[id_ : id_ + 1] = [int(TokenType.UNUSED)]
     keys: Metadata = {
         Keys.Tokenizer.MODEL: splitting.model,
         Keys.Tokenizer.PRE: splitting.pre,
@@ -69,7 +71,8 @@ def token_keys(subject: Subject, splitting: Splitting) -> Metadata:
 
 
 def _spellings_and_types(vocabulary: Vocabulary) -> tuple[list[Any], list[Any]]:
-    pieces, types = list(vocabulary.pieces), np.full(len(vocabulary), TokenType.NORMAL)
+    pieces = list(vocabulary.pieces)
+    types = np.full(len(vocabulary), TokenType.NORMAL)
     marked = not vocabulary.pipeline.byte_level
     if marked:
         types[list(vocabulary.byte_ids.values())] = TokenType.BYTE

@@ -5,8 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 import workbench
-from workbench import Context, Corpus, Step, hookimpl
-from workbench_plugins.options import MIN_DOCUMENTS, MinDocuments
+from workbench import MIN_DOCUMENTS, Context, Corpus, MinDocuments, Step, hookimpl
 
 
 class Extend(Step):

@@ -12,13 +12,19 @@ import numpy as np
 import regex
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from workbench import Context, Corpus, Vocabulary
-from workbench_plugins.training.recurrence import with_recurring_merges
-from workbench_plugins.training.sample import CHARACTERS_FOR_MERGES, draw_excerpts
+from workbench import (
+    CHARACTERS_FOR_MERGES,
+    Context,
+    Corpus,
+    Vocabulary,
+    draw_excerpts,
+    with_recurring_merges,
+)
 
 _FIRST_CHARACTER = 0x10000
 _MOST_PIECES = 16
-_LEAST_COUNT, _LEAST_LETTER_COUNT = 2, 5
+_LEAST_COUNT = 2
+_LEAST_LETTER_COUNT = 5
 _BATCH = 128
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}\ufffd]")
 

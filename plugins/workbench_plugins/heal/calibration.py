@@ -15,7 +15,8 @@ def calibrate(step: Calibrate, subject: Subject, context: Context) -> Subject:
         context.note("The model has no new rows, so it is unchanged.")
         return subject
     patient = Patient(subject, step.corpus, context)
-    mean, candidates = patient.decoder.head.weight.mean(0).float(), {}
+    mean = patient.decoder.head.weight.mean(0).float()
+    candidates = {}
     for pull in _PULLS_TO_THE_MEAN:
         inputs, outputs = patient.training.rows(patient.new)
         outputs = outputs.lerp(mean, pull)

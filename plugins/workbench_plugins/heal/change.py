@@ -15,11 +15,15 @@ from workbench import Ids
 from workbench_plugins.training.outputs import Outputs
 
 # A step of a row's own change: as a share of a row's size, and as the noise that it adds to logits.
-_INPUT_STEP, _LOGIT_STEP = 0.14, 0.08
-_PIECE_RATE, _MAP_RATE, _OFFSET_RATE = 0.25, 4.8, 0.05
+_INPUT_STEP = 0.14
+_LOGIT_STEP = 0.08
+_PIECE_RATE = 0.25
+_MAP_RATE = 4.8
+_OFFSET_RATE = 0.05
 _MAP_BIAS = 5.0
 # Adam would follow the faintest gradient at full speed, and push unseen tokens down without end.
-_FLOOR, _OFFSET_FLOOR = 1.2e-7, 1e-5
+_FLOOR = 1.2e-7
+_OFFSET_FLOOR = 1e-5
 _DAMPING = 2.0
 _PLACES = 3
 
@@ -29,9 +33,11 @@ class Spelling:
 
     def __init__(self, pieces: list[list[int]], old_rows: Tensor) -> None:
         lengths = np.array(list(map(len, pieces)))
-        ends, flat = np.cumsum(lengths), np.concatenate(pieces).clip(max=len(old_rows) - 1)
+        ends = np.cumsum(lengths)
+        flat = np.concatenate(pieces).clip(max=len(old_rows) - 1)
         places = np.ones_like(flat)
-        places[ends - lengths], places[ends - 1] = 0, 2
+        places[ends - lengths] = 0
+        places[ends - 1] = 2
         weights = np.where(places == 1, 1 / np.maximum(np.repeat(lengths, lengths) - 2, 1), 1)
         slots, members = np.unique(places * len(old_rows) + flat, return_inverse=True)
         self._members, self._starts, self._weights = (
@@ -65,9 +71,12 @@ class Change:
         is_input: bool,
     ) -> None:
         """`new` are places in `start`. Output rows need the `states` that they will meet."""
-        self._start, self._trust = start, trust[:, None]
-        self._new, self._spelling = torch.from_numpy(new).to(start.device), spelling
-        self._states, width = states, start.shape[1]
+        self._start = start
+        self._trust = trust[:, None]
+        self._new = torch.from_numpy(new).to(start.device)
+        self._spelling = spelling
+        self._states = states
+        width = start.shape[1]
         self._step = _INPUT_STEP * float(start.square().mean().sqrt()) if is_input else torch.inf
         self._own = torch.zeros_like(start, requires_grad=True)
         self.groups: list[dict[str, Any]] = [{"params": [self._own], "lr": 1.0, "eps": _FLOOR}]

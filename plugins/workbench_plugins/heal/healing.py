@@ -11,9 +11,12 @@ from workbench_plugins.training.refine import cached_outputs, serving_both
 from workbench_plugins.training.text import TrainingText
 from workbench_plugins.training.writing import answer_about, common_words, write_about
 
-_TOKENS, _MOST_EPOCHS = 120_000, 4
-_MATCHING_SHARE, _MOST_VISITS_A_ROW = 0.2, 20
-_REHEARSED_SHARE, _MOST_REHEARSED = 0.05, 200_000
+_TOKENS = 120_000
+_MOST_EPOCHS = 4
+_MATCHING_SHARE = 0.2
+_MOST_VISITS_A_ROW = 20
+_REHEARSED_SHARE = 0.05
+_MOST_REHEARSED = 200_000
 _TOKENS_A_CHAT = 200
 
 
@@ -31,11 +34,13 @@ def heal(step: Heal, subject: Subject, context: Context) -> Subject:
 
 def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows, Outputs]:
     """Input rows first learn to be read as their old pieces were, if that does them good."""
-    training, given = patient.training, patient.training.rows(patient.new)
+    training = patient.training
+    given = patient.training.rows(patient.new)
     states = cached_outputs(training, "first states", given[0], reading)
     if not len(patient.new):
         return given, states
-    inputs, outputs = training.match_states("matching states", given[0], matching), given[1]
+    inputs = training.match_states("matching states", given[0], matching)
+    outputs = given[1]
     if patient.subject.tied:
         inputs = outputs = serving_both(inputs, outputs, states)
     matched = cached_outputs(training, "states", inputs, reading)
@@ -49,11 +54,9 @@ def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows,
 
 def _rehearsal(patient: Patient, tokens: int) -> TrainingText:
     """Without it, nothing keeps new tokens out of other languages, or teaches a chat to end."""
-    source, vocabulary, context = (
-        patient.subject.source,
-        patient.subject.vocabulary,
-        patient.context,
-    )
+    source = patient.subject.source
+    vocabulary = patient.subject.vocabulary
+    context = patient.context
     size = min(int(_REHEARSED_SHARE * tokens), _MOST_REHEARSED)
 
     def write() -> list[str]:

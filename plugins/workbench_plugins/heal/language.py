@@ -5,18 +5,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from workbench import Ids, Subject
+from workbench import Ids, Random, Subject
 from workbench_plugins.heal.change import Change, Spelling
 from workbench_plugins.heal.patient import Patient, Rows, special_ids
-from workbench_plugins.training.loop import Random
 from workbench_plugins.training.outputs import Outputs
 from workbench_plugins.training.text import UNSCORED, TrainingText
 
 _STEP_TOKENS = 512
 _REHEARSED_SHARE = 0.15
-_ALTERNATIVES, _SOFT_SHARE = 32, 0.5
+_ALTERNATIVES = 32
+_SOFT_SHARE = 0.5
 # A row moves at half its rate when the corpus has its token this often. An old one is good already.
-_NEW_DOUBT, _OLD_DOUBT, _OLD_RATE = 3, 50, 0.5
+_NEW_DOUBT = 3
+_OLD_DOUBT = 50
+_OLD_RATE = 0.5
 _LEAST_OLD_COUNT = 10
 _BETAS = (0.8, 0.99)
 _WARM_UP = 4
@@ -31,13 +33,17 @@ def train(
     pace: float,
 ) -> Subject:
     """`start` has the new tokens' rows. Those of the corpus's common old tokens are trained too."""
-    subject, decoder, text = patient.subject, patient.decoder, patient.text
+    subject = patient.subject
+    decoder = patient.decoder
+    text = patient.text
     ids, trust = _trained_tokens(patient)
     inputs, outputs = _changes(patient, ids, trust, start, states)
     frozen = np.setdiff1d(np.arange(subject.rows), ids)
     order = np.concatenate([ids, frozen])
-    column_of, head = np.argsort(order), decoder.head
-    frozen_rows, bias = head.weight[frozen], None if head.bias is None else head.bias[order]
+    column_of = np.argsort(order)
+    head = decoder.head
+    frozen_rows = head.weight[frozen]
+    bias = None if head.bias is None else head.bias[order]
     # A model that knows the language draws on a long context, which short passages untrain.
     count = 4 if pace == 1 else 2
     length = min(_STEP_TOKENS // count, subject.context_length or _STEP_TOKENS)
@@ -88,12 +94,14 @@ def train(
 
 def _trained_tokens(patient: Patient) -> tuple[Ids, Tensor]:
     """Their ids, and how freely each may move."""
-    subject, tokens = patient.subject, patient.text.tokens
+    subject = patient.subject
+    tokens = patient.text.tokens
     counts = np.bincount(tokens[tokens >= 0], minlength=len(subject.vocabulary))
     common = np.flatnonzero(counts[: subject.rows] >= min(_LEAST_OLD_COUNT, counts.max()))
     ids = np.union1d(patient.new, np.setdiff1d(common, special_ids(subject)))
     counts = counts[ids]
-    as_new, as_old = (counts + 1) / (counts + 1 + _NEW_DOUBT), counts / (counts + _OLD_DOUBT)
+    as_new = (counts + 1) / (counts + 1 + _NEW_DOUBT)
+    as_old = counts / (counts + _OLD_DOUBT)
     trust = np.where(np.isin(ids, patient.new), as_new, _OLD_RATE * as_old)
     return ids, torch.from_numpy(trust).to(patient.decoder.device, torch.float32)
 
@@ -101,9 +109,11 @@ def _trained_tokens(patient: Patient) -> tuple[Ids, Tensor]:
 def _changes(
     patient: Patient, ids: Ids, trust: Tensor, start: Rows, states: Outputs
 ) -> tuple[Change, Change]:
-    new, (inputs, outputs) = np.searchsorted(ids, patient.new), patient.training.rows(ids)
+    new = np.searchsorted(ids, patient.new)
+    (inputs, outputs) = patient.training.rows(ids)
     inputs[new], outputs[new] = start
-    training, tied = patient.training, patient.subject.tied
+    training = patient.training
+    tied = patient.subject.tied
     spelling = Spelling(training.pieces, training.teacher.embedding) if len(new) else None
     of_head = Change(outputs, trust, new, spelling, states, is_input=tied)
     return of_head if tied else Change(inputs, trust, new, spelling, None, is_input=True), of_head
@@ -113,7 +123,8 @@ def _batch(
     text: TrainingText, sources: list[TrainingText], length: int, random: Random
 ) -> tuple[list[list[int]], Ids]:
     """Passages, and for each of their tokens a row of labels: itself, and its alternatives."""
-    sequences, labels = [], []
+    sequences = []
+    labels = []
     for source in sources:
         places = source.any_passage(random, length)
         own = source.tokens[places, None]

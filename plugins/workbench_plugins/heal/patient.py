@@ -10,16 +10,18 @@ from workbench import (
     Ids,
     SharedDecoder,
     Subject,
+    Trainer,
     WorkbenchError,
+    draw_texts,
     predict,
     through_template,
 )
 from workbench_plugins.training.inputs import Inputs
-from workbench_plugins.training.loop import Trainer
-from workbench_plugins.training.sample import draw_texts
 from workbench_plugins.training.text import TrainingText
 
-_HELD_TEXTS, _HELD_SHARE, _HELD_BYTES = 32, 0.1, 512
+_HELD_TEXTS = 32
+_HELD_SHARE = 0.1
+_HELD_BYTES = 512
 _SHORT_PIECE = 200
 
 Rows = tuple[Tensor, Tensor]
@@ -28,7 +30,8 @@ Rows = tuple[Tensor, Tensor]
 
 class Patient:
     def __init__(self, subject: Subject, corpus: Corpus, context: Context) -> None:
-        self.subject, self.context = subject, context
+        self.subject = subject
+        self.context = context
         vocabulary = subject.vocabulary
         documents = through_template(vocabulary, context.documents(corpus))
         held, texts = _hold_out(draw_texts(documents, context.seed))
@@ -38,7 +41,8 @@ class Patient:
         self.new = new_tokens(subject)
         self.text = TrainingText(vocabulary, texts, self.new)
         context.progress("loading the weights")
-        self.decoder, teacher = SharedDecoder(subject), SharedDecoder(subject.source)
+        self.decoder = SharedDecoder(subject)
+        teacher = SharedDecoder(subject.source)
         self.trainer = Trainer(context, self.decoder.dtype)
         self.training = Inputs(self.decoder, teacher, self.text, self.trainer)
 

@@ -27,7 +27,7 @@ class Ranking:
             self.counts = count_tokens(vocabulary, context.read(step.corpus))
         context.progress("choosing tokens")
         self.reasons: dict[int, str] = {}
-        self._left, self._right = vocabulary.parents.T.tolist()
+        self._dependencies: list[list[int]] = vocabulary.dependencies.T.tolist()
 
         self._add(sorted(subject.needed_tokens()), "a byte or special token, or in the template")
         self._add(sorted(_asked_for(vocabulary, step.keep)), "named in keep")
@@ -35,7 +35,7 @@ class Ranking:
             self._add(np.unique(vocabulary.merges[:, :2]).tolist(), "an input of a merge")
         self.least = len(self.reasons)
 
-        by_rank = _by_merge_rank(vocabulary)
+        by_rank = vocabulary.priority
         seen = by_rank[self.counts[by_rank] >= step.min_count]
         self._add(seen[np.argsort(-self.counts[seen], kind="stable")].tolist(), "in the corpus")
         if step.scripts or (fill and step.corpus):
@@ -48,8 +48,8 @@ class Ranking:
     def _add(self, ids: Iterable[int], reason: str) -> None:
         for id_ in ids:
             if id_ not in self.reasons:
-                if self._left[id_] >= 0:
-                    self._add((self._left[id_], self._right[id_]), "builds a token that is kept")
+                needed = [column[id_] for column in self._dependencies if column[id_] >= 0]
+                self._add(needed, "builds a token that is kept")
                 self.reasons[id_] = reason
 
 
@@ -61,7 +61,9 @@ def choose_tokens(step: Prune, subject: Subject, context: Context) -> list[int]:
             "special tokens, those of the chat template and of keep"
             + (", and every merge input. Try rule: closure." if step.rule != "closure" else ".")
         )
-    ranked, pieces, counts = list(ranking.reasons), subject.vocabulary.pieces, ranking.counts
+    ranked = list(ranking.reasons)
+    pieces = subject.vocabulary.pieces
+    counts = ranking.counts
     kept = sorted(ranked[: step.size])
     if step.size and len(kept) < step.size:
         context.note(f"Only {len(kept):,} tokens qualify, fewer than the size of {step.size:,}.")
@@ -85,13 +87,6 @@ def _asked_for(vocabulary: Vocabulary, keep: list[str]) -> set[int]:
     encoded = vocabulary.encode_inside([*keep, *(f" {text}" for text in keep)])
     spelt = {vocabulary.ids[text] for text in keep if text in vocabulary.ids}
     return spelt.union(*encoded, *vocabulary.encode(keep))
-
-
-def _by_merge_rank(vocabulary: Vocabulary) -> Ids:
-    """All tokens, commonest first by the tokenizer's own training. Those without a merge last."""
-    ranks = np.full(len(vocabulary), len(vocabulary.merges))
-    np.minimum.at(ranks, vocabulary.merges[:, 2], np.arange(len(vocabulary.merges)))
-    return np.argsort(ranks, kind="stable")
 
 
 def _main_scripts(vocabulary: Vocabulary, counts: Ids) -> set[str]:

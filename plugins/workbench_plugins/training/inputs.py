@@ -12,18 +12,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
 
-from workbench import FINAL, Decoder, Ids, Subject
-from workbench_plugins.training.loop import Random, Trainer
+from workbench import FINAL, Decoder, Ids, Random, Subject, Trainer
 from workbench_plugins.training.outputs import Outputs
 from workbench_plugins.training.text import UNSCORED, TrainingText
 
 _LEAD_IN = 8
-_MATCHED_ROWS, _CONTINUED_ROWS = 128, 64
-_PASSAGES, _PASSAGE_TOKENS = 2, 64
+_MATCHED_ROWS = 128
+_CONTINUED_ROWS = 64
+_PASSAGES = 2
+_PASSAGE_TOKENS = 64
 _MOST_FOLLOWERS = 512
 _FOLLOWERS_FOR_TRUST = 10
 _SOFT_SHARE = 0.7
-_MATCH_WEIGHT, _ANCHOR_WEIGHT = 10.0, 2.0
+_MATCH_WEIGHT = 10.0
+_ANCHOR_WEIGHT = 2.0
 _BETAS = (0.7, 0.98)
 
 Rows = Callable[[Ids], tuple[Tensor, Tensor]]
@@ -67,22 +69,23 @@ class Inputs:
 
         An untied row can be that large. It then reaches later layers directly, and trains better.
         """
-        teacher, prefix = self.teacher, self._prefixes[0][1]
+        teacher = self.teacher
+        prefix = self._prefixes[0][1]
         pair = [[teacher.subject.rows // 2], [teacher.subject.rows // 3]]
-        entered, rows = (
-            teacher.last_states(prefix, pair, [0])[0],
-            teacher.embedding[torch.tensor(pair)],
-        )
+        entered = teacher.last_states(prefix, pair, [0])[0]
+        rows = teacher.embedding[torch.tensor(pair)]
         scale = float(entered.diff(dim=0).norm() / rows.float().diff(dim=0).norm())
         return teacher.last_states(prefix, self.pieces, [round(teacher.depth / 8)])[0] / scale
 
     def match_states(self, name: str, start: Tensor, tokens: int) -> Tensor:
         """Each row learns to give the middle state of its old pieces."""
         size = min(_MATCHED_ROWS, len(start))
-        prefixes, targets = [own for own, _ in self._prefixes], self._targets
+        prefixes = [own for own, _ in self._prefixes]
+        targets = self._targets
 
         def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
-            which, chosen = int(random.integers(len(prefixes))), self._draw(random, size, 0.5)
+            which = int(random.integers(len(prefixes)))
+            chosen = self._draw(random, size, 0.5)
             (states,) = self._alone(prefixes[which], chosen, rows, [middle_layer(self.decoder)])
             return _MATCH_WEIGHT * state_distance(states, targets[which, chosen]), chosen
 
@@ -90,12 +93,14 @@ class Inputs:
 
     def predict_followers(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
         """Each row learns to predict all that follows its token anywhere in the corpus."""
-        size, log_probabilities = min(_CONTINUED_ROWS, len(start)), self._head(outputs)
+        size = min(_CONTINUED_ROWS, len(start))
+        log_probabilities = self._head(outputs)
         anchors = self._targets.mean(0)
 
         def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
             prefix = [self.decoder.subject.start_id, *self.text.lead_in(random, _LEAD_IN)]
-            chosen, layers = self._draw(random, size, 1), [middle_layer(self.decoder), FINAL]
+            chosen = self._draw(random, size, 1)
+            layers = [middle_layer(self.decoder), FINAL]
             middle, final = self._alone(prefix, chosen, rows, layers)
             surprise = self._surprise(log_probabilities(final), chosen, random)[0].mean()
             return surprise + _ANCHOR_WEIGHT * state_distance(middle, anchors[chosen]), chosen
@@ -105,7 +110,8 @@ class Inputs:
 
     def read_passages(self, start: Tensor, outputs: Tensor, tokens: int) -> Tensor:
         """Next-token training, in which the tokens further on have their say too."""
-        log_probabilities, text = self._head(outputs), self.text
+        log_probabilities = self._head(outputs)
+        text = self.text
         length = min(_PASSAGE_TOKENS, (self.decoder.subject.context_length or _PASSAGE_TOKENS) - 1)
 
         def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
@@ -116,7 +122,8 @@ class Inputs:
             prefix = [self.decoder.subject.start_id]
             (states,) = self.decoder.states(prefix, sequences, inputs=rows(chosen))
             useful = [UNSCORED - 1 <= i < len(s) - 1 for s in sequences for i in range(len(s))]
-            places, predicted = places[useful], log_probabilities(states[useful])
+            places = places[useful]
+            predicted = log_probabilities(states[useful])
             hard = -predicted[np.arange(len(places)), text.tokens[places + 1]]
             new = text.rows[places] >= 0
             soft, trust = self._surprise(predicted[new], text.rows[places][new], random)
@@ -187,7 +194,8 @@ class Inputs:
     @cached_property
     def _prefixes(self) -> list[tuple[list[int], list[int]]]:
         """A few bits of text, in the new tokens and in the teacher's."""
-        random, count = self.trainer.random("prefixes"), min(4, 2000 // len(self.pieces) + 1)
+        random = self.trainer.random("prefixes")
+        count = min(4, 2000 // len(self.pieces) + 1)
         new = [self.text.lead_in(random, _LEAD_IN) for _ in range(count)]
         data = [b"".join(self.text.vocabulary.token_bytes[id_] for id_ in ids) for ids in new]
         old = self.teacher.subject.vocabulary.encode_bytes(data)
@@ -208,8 +216,10 @@ class Inputs:
             )
 
     def _head(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:
-        head, ids = self.decoder.head, torch.from_numpy(self.text.ids).to(outputs.device)
-        weight, bias = head.weight.index_copy(0, ids, outputs.to(head.weight)), head.bias
+        head = self.decoder.head
+        ids = torch.from_numpy(self.text.ids).to(outputs.device)
+        weight = head.weight.index_copy(0, ids, outputs.to(head.weight))
+        bias = head.bias
         return lambda states: self.decoder.finish(linear(states, weight, bias).float()).log_softmax(
             1
         )

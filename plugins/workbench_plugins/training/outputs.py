@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from workbench import Context, Decoder
-from workbench_plugins.training.loop import Random, Trainer
+from workbench import Context, Decoder, Random, Trainer
 from workbench_plugins.training.text import UNSCORED, TrainingText
 
 MOST_STATES = 120_000
@@ -20,7 +19,8 @@ _CALIBRATION_ROUNDS = 8
 # Rarer tokens have too little evidence to move from their calibrated start.
 _MOST_FITTED_ROWS = 1536
 _STEPS = 200
-_RATE, _OFFSET_RATE = 3e-3, 2e-2
+_RATE = 3e-3
+_OFFSET_RATE = 2e-2
 _PULL_TO_START = 3e-5
 _HARD_SHARE = 0.05
 
@@ -38,7 +38,9 @@ def read_states(
     length = min(_PASSAGE_TOKENS, (decoder.subject.context_length or _PASSAGE_TOKENS) - 1)
     ids = torch.from_numpy(text.ids).to(decoder.device)
     hidden = torch.zeros(decoder.subject.rows, device=ids.device).index_fill(0, ids, -1e4)
-    parts, done, tokens = [], 0, max(min(tokens, MOST_STATES, 2 * text.size), 1)
+    parts = []
+    done = 0
+    tokens = max(min(tokens, MOST_STATES, 2 * text.size), 1)
     while done < tokens:
         context.progress("reading states, in tokens", done, tokens)
         passages = text.passages(random, min(_PASSAGES_AT_ONCE, tokens // length + 1), length)
@@ -118,7 +120,8 @@ class Outputs:
         """Logistic regression on soft labels, from calibrated rows."""
         start = self.calibrated(start)
         order = self.frequencies.argsort(descending=True, stable=True)
-        chosen, rare = order[:_MOST_FITTED_ROWS], order[_MOST_FITTED_ROWS:]
+        chosen = order[:_MOST_FITTED_ROWS]
+        rare = order[_MOST_FITTED_ROWS:]
         rare_mass = [
             softplus(self._log_odds(c, start[rare], rare).logsumexp(1)) for c in self._chunks
         ]
@@ -132,7 +135,8 @@ class Outputs:
 
         def loss(random: Random) -> Tensor:
             number = int(random.integers(len(self._chunks)))
-            chunk, present = self._chunks[number], rows()
+            chunk = self._chunks[number]
+            present = rows()
             odds = self._log_odds(chunk, present, chosen) - rare_mass[number][:, None]
             mass = self.weights[chunk] @ softplus(odds.logsumexp(1))
             fit = mass - (labels[number] * odds).sum()
@@ -149,7 +153,8 @@ class Outputs:
     def _labels(self, rows: Tensor) -> list[Tensor]:
         """Each chunk's weighted labels. Over all chunks, a token's add up to its frequency."""
         places = [self.places[chunk].numpy() for chunk in self._chunks]
-        wanted, labels = rows.cpu().numpy(), []
+        wanted = rows.cpu().numpy()
+        labels = []
         expected = self.text.expectations(places, wanted)
         for chunk, own, soft in zip(self._chunks, places, expected, strict=True):
             hard = self.text.rows[own][:, None] == wanted

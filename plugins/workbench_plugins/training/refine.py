@@ -9,7 +9,9 @@ from workbench import WorkbenchError
 from workbench_plugins.training.inputs import Inputs
 from workbench_plugins.training.outputs import MOST_STATES, Outputs, read_states
 
-_MATCHING, _STATES, _FOLLOWERS = 0.125, 0.58, 0.13
+_MATCHING = 0.125
+_STATES = 0.58
+_FOLLOWERS = 0.13
 _MOST_VISITS_A_ROW = 200
 """Beyond this, only passages have more to teach."""
 _EARLY_STATES = 0.2
@@ -45,7 +47,9 @@ def refine(training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int) -> tu
 
 
 def cached_outputs(training: Inputs, name: str, inputs: Tensor, tokens: int) -> Outputs:
-    decoder, text, trainer = training.decoder, training.text, training.trainer
+    decoder = training.decoder
+    text = training.text
+    trainer = training.trainer
     read = partial(
         read_states, decoder, text, inputs, tokens, trainer.random(name), trainer.context
     )

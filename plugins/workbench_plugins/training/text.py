@@ -7,8 +7,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench import Ids, Vocabulary
-from workbench_plugins.training.loop import Random
+from workbench import Ids, Random, Vocabulary
 
 UNSCORED = 2
 """The first states after the start token are unlike all others, so nothing is learnt from them."""
@@ -25,7 +24,8 @@ class TrainingText:
     """A row is a new token's place in `ids`."""
 
     def __init__(self, vocabulary: Vocabulary, texts: list[str], ids: Ids) -> None:
-        self.vocabulary, self.ids = vocabulary, ids
+        self.vocabulary = vocabulary
+        self.ids = ids
         encoded = chain.from_iterable(
             vocabulary.encode(texts[start : start + 256]) for start in range(0, len(texts), 256)
         )
@@ -53,7 +53,8 @@ class TrainingText:
     def around(self, place: int, before: int, after: int) -> slice:
         """The stretch that holds `place`, within its document."""
         gap = np.searchsorted(self._gaps, place)
-        start, end = self._gaps[gap - 1] + 1, self._gaps[gap]
+        start = self._gaps[gap - 1] + 1
+        end = self._gaps[gap]
         return slice(int(max(start, place - before)), int(min(end, place + after + 1)))
 
     def anchors(self, random: Random, count: int) -> list[int]:
@@ -150,12 +151,14 @@ class TrainingText:
     @cached_property
     def _neighbours(self) -> list[tuple[Ids, Ids, Ids, Ids, NDArray[np.float64]]]:
         """For each length of context, the places grouped by it, and how little a group counts."""
-        levels, size = [], len(self.vocabulary)
+        levels = []
+        size = len(self.vocabulary)
         for contexts, (factor, power) in zip(self._contexts, _DOUBT, strict=False):
             own = contexts[self._filled]
             pairs = np.sort(own * size + self.tokens[self._filled])
             kinds = np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // size)
-            members, sizes = self._filled[np.argsort(own, kind="stable")], np.bincount(own)
+            members = self._filled[np.argsort(own, kind="stable")]
+            sizes = np.bincount(own)
             levels.append(
                 (contexts, members, np.cumsum(sizes) - sizes, sizes, factor * kinds**power)
             )

@@ -5,15 +5,15 @@ from math import ceil
 
 import torch
 
-from workbench import Chat, Context, SharedDecoder, Subject, chat_prompts
-from workbench_plugins.training.loop import Random
+from workbench import Chat, Context, Random, SharedDecoder, Subject, chat_prompts
 
 _OPENING = "On"
 _QUESTIONS = ("In one sentence, what does {} mean?", "Write a short sentence with the word {}.")
 _TOKENS = 64
 _BATCH = 48
 _PLAIN_SAMPLING = {"temperature": 1.0, "top_k": 40, "top_p": 1.0, "repetition_penalty": 1.0}
-_COMMON_TOKENS, _SHORTEST_WORD = 8000, 5
+_COMMON_TOKENS = 8000
+_SHORTEST_WORD = 5
 
 
 def write_about(subject: Subject, words: list[str], tokens: int, context: Context) -> list[str]:
@@ -30,11 +30,13 @@ def write_about(subject: Subject, words: list[str], tokens: int, context: Contex
 def answer_about(subject: Subject, words: list[str], context: Context) -> list[Chat]:
     """A short chat about each word, if the model brings it to an end."""
     asked = [{"role": "user", "content": q.format(w)} for q, w in zip(cycle(_QUESTIONS), words)]
-    vocabulary, stops = subject.vocabulary, subject.stop_ids
+    vocabulary = subject.vocabulary
+    stops = subject.stop_ids
     prompts = vocabulary.encode(chat_prompts(vocabulary, [Chat([turn]) for turn in asked]))
     if max(map(len, prompts)) + _TOKENS > (subject.context_length or 1 << 30):
         return []
-    chats, barred = [], list(range(len(vocabulary), subject.rows))
+    chats = []
+    barred = list(range(len(vocabulary), subject.rows))
     for turn, ids in zip(asked, _sample(subject, prompts, barred, context), strict=True):
         if end := next((place for place, id_ in enumerate(ids) if id_ in stops), None):
             (answer,) = vocabulary.decode([ids[:end]])
@@ -55,7 +57,8 @@ def common_words(subject: Subject, count: int, random: Random) -> list[str]:
 def _sample(
     subject: Subject, prompts: list[list[int]], barred: list[int], context: Context
 ) -> list[list[int]]:
-    decoder, written = SharedDecoder(subject), []
+    decoder = SharedDecoder(subject)
+    written = []
     with torch.random.fork_rng():
         torch.manual_seed(context.seed)
         for first in range(0, len(prompts), _BATCH):

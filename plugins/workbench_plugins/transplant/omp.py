@@ -1,55 +1,49 @@
-"""`omp-init`: a new token is the mix of shared tokens that it is in the donor's embedding."""
+"""`omp-init`: transplantation by orthogonal matching pursuit (Goddard and Fernandes Neto, 2025).
+
+A new token is a sparse mix of shared tokens in the donor's embedding. The same mix of the model's
+own rows gives its row.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench import Context, Subject, Table, WorkbenchError, read_embeddings
-from workbench_plugins.transplant import OmpInit
+from workbench import Context, Source, Subject, Table, Target, WorkbenchError, read_embeddings
 from workbench_plugins.transplant.pursuit import pursue
-from workbench_plugins.transplant.rows import explain_rows, special_sources
-from workbench_plugins.transplant.target import fit_target
 
 
-def omp(step: OmpInit, subject: Subject, context: Context) -> Subject:
-    own, old = step.read_target(subject.vocabulary, context), subject.vocabulary
-    target = fit_target(step, own, old, context.note)
-    embedding, head = read_embeddings(step.donor)
-    specials = special_sources(step, subject, own, target)
-    sources = [specials.get(i, ids) for i, ids in enumerate(old.encode_bytes(target.token_bytes))]
-    shared, new = [], []
-    for id_, data in enumerate(target.token_bytes[: min(len(own), len(embedding))]):
-        if id_ in specials:
-            continue
-        if old.ids_by_bytes.get(data, subject.rows) < subject.rows:
-            sources[id_] = [old.ids_by_bytes[data]]
-            shared.append(id_)
-        else:
-            new.append(id_)
+def omp(subject: Subject, target: Target, context: Context, donor: Source, k: int) -> Subject:
+    """Gives each new token a mix of `k` shared rows."""
+    embedding, head = read_embeddings(donor)  # Each [donor tokens, donor hidden].
+    donor_rows = min(target.given_size, len(embedding))
+    shared = [id_ for id_ in target.shared if id_ < donor_rows]
+    new = [id_ for id_ in target.new_ids if id_ < donor_rows]
     if not shared:
-        raise WorkbenchError(f"{step.donor.root} shares no token with the model.")
+        raise WorkbenchError(f"{donor.root} shares no token with the model.")
     context.record(shared_tokens=len(shared), mixed_tokens=len(new))
-    explain_rows(context, target, sources, "the mean of all rows", set(new))
-    result = subject.replace_vocabulary(target, sources)
-    if not new:
-        return result
+    old_ids = [target.shared[id_] for id_ in shared]
 
-    for_head = {name for name in result.table_names if result.weight(name).ndim == 1}
-    for_head |= {result.head_name} - {result.embedding_name}
+    # An untied donor's head gives the mixes for the model's head and output bias.
+    for_head = {name for name in subject.table_names if subject.weight(name).ndim == 1}
+    for_head |= {subject.head_name} - {subject.embedding_name}
     for_head = set() if head is embedding else for_head
     rows: dict[str, Table] = {}
-    for donor, names in ((embedding, set(result.table_names) - for_head), (head, for_head)):
-        if names:
-            tables = {name: _tensor(result.weight(name), shared) for name in names}
-            parts: dict[str, list[Tensor]] = {name: [] for name in names}
-            done = 0
-            for atoms, weights in pursue(_tensor(donor, new), _tensor(donor, shared), step.k):
-                for name, table in tables.items():
-                    parts[name].append(torch.einsum("tk,tk...->t...", weights, table[atoms]))
-                context.progress("mixing rows", done := done + len(atoms), len(new))
-            rows |= {name: torch.cat(own_parts).numpy() for name, own_parts in parts.items()}
-    return result.with_rows(np.array(new), rows)
+    for table, names in ((embedding, set(subject.table_names) - for_head), (head, for_head)):
+        if not (names and new):
+            continue
+        old_rows = {name: _rows(subject.weight(name), old_ids) for name in names}  # [shared, ...]
+        batches: dict[str, list[Tensor]] = {name: [] for name in names}
+        done = 0
+        for atoms, weights in pursue(
+            _rows(table, new), _rows(table, shared), k
+        ):  # Each [batch, k].
+            for name in names:
+                batches[name].append(torch.einsum("tk,tk...->t...", weights, old_rows[name][atoms]))
+            done += len(atoms)
+            context.progress("mixing rows", done, len(new))
+        rows |= {name: torch.cat(parts).numpy() for name, parts in batches.items()}
+    return target.with_new_rows(rows.__getitem__, new, how="a mix of shared tokens")
 
 
-def _tensor(table: Table, ids: list[int]) -> Tensor:
+def _rows(table: Table, ids: list[int]) -> Tensor:
     return torch.from_numpy(table[ids].astype(np.float32))

@@ -12,7 +12,8 @@ from torch import Tensor
 from workbench import device_and_dtype
 
 _BATCH = 128
-_PICKS_A_PASS, _SHORTLIST = 8, 48
+_PICKS_A_PASS = 8
+_SHORTLIST = 48
 _GROUP = 32
 _RIDGE = 1e-6
 
@@ -26,7 +27,8 @@ def pursue(targets: Tensor, atoms: Tensor, k: int) -> Iterator[tuple[Tensor, Ten
     padded = torch.nn.functional.pad(atoms.to(device, quick), (0, 0, 0, spare))
     for batch in targets.split(_BATCH):
         wanted = batch.to(device, torch.float32)[..., None]
-        residual, chosen = wanted, torch.zeros((len(batch), 0), dtype=torch.long, device=device)
+        residual = wanted
+        chosen = torch.zeros((len(batch), 0), dtype=torch.long, device=device)
         basis = wanted.new_zeros((len(batch), 0, atoms.shape[1]))
         while (left := k - chosen.shape[1]) > 0:
             scores = (residual[..., 0].to(quick) @ padded.T).abs_().scatter_(1, chosen, -1)
@@ -56,17 +58,21 @@ def _best(scores: Tensor, count: int) -> Tensor:
 
 def _pick(atoms: Tensor, residual: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The picks, and an orthonormal basis of them. This is Gram-Schmidt on the inner products."""
-    gram, scores = atoms @ atoms.mT, (atoms @ residual)[..., 0]
+    gram = atoms @ atoms.mT
+    scores = (atoms @ residual)[..., 0]
     each = torch.arange(len(atoms), device=atoms.device)
     mixes = torch.eye(atoms.shape[1]).to(atoms).repeat(len(atoms), 1, 1)
     floor = _RIDGE * gram.diagonal(dim1=1, dim2=2).amax(1, keepdim=True) + 1e-30
-    taken, picks, directions = torch.zeros_like(scores, dtype=torch.bool), [], []
+    taken = torch.zeros_like(scores, dtype=torch.bool)
+    picks = []
+    directions = []
     for _ in range(count):
         pick = scores.abs().masked_fill(taken, -1).argmax(1)
         taken[each, pick] = True
         square = gram[each, pick, pick][:, None]
         scale = torch.where(square > floor, square.rsqrt(), 0)
-        along, direction = gram[each, pick] * scale, mixes[each, pick] * scale
+        along = gram[each, pick] * scale
+        direction = mixes[each, pick] * scale
         scores = scores - along * scores[each, pick][:, None] * scale
         gram -= along[:, :, None] * along[:, None]
         mixes -= along[:, :, None] * direction[:, None]

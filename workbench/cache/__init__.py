@@ -1,1 +1,0 @@
-"""Results that outlive a run: what names them, and where they are kept."""

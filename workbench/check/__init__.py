@@ -1,1 +1,0 @@
-"""`workbench check`: the faults of any edited checkpoint. `model.py` is the way."""

@@ -1,0 +1,1 @@
+"""Users' corpora: finding their files, reading each format, and removing evaluation text."""

@@ -1,1 +1,0 @@
-"""Showing a report, in the terminal and in Markdown."""

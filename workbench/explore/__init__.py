@@ -1,1 +1,0 @@
-"""The helper process that answers the app about tokens, text and generation."""

@@ -1,0 +1,1 @@
+"""What a plugin is built from: `Step`, `Metric`, their context and options, and the registry."""

@@ -1,0 +1,147 @@
+"""Finding the installed steps and metrics, through the `workbench` entry points and pluggy."""
+
+import inspect
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import Distribution, EntryPoint, entry_points, version
+from typing import Any, NamedTuple, Self, TypeVar
+
+import pluggy
+
+from workbench.common.errors import describe, did_you_mean
+from workbench.plugin.metric import Metric
+from workbench.plugin.step import Step
+
+T = TypeVar("T", Step, Metric)
+DISTRIBUTION = "vocab-workbench"
+_NO_PLUGINS = "WORKBENCH_NO_PLUGINS"
+_listed_by: dict[type, EntryPoint] = {}
+_hookspec = pluggy.HookspecMarker("workbench")
+
+
+class Hooks:
+    @_hookspec
+    def workbench_steps(self) -> list[type[Step]]:  # type: ignore[empty-body]
+        """Return the steps that this plugin provides."""
+
+    @_hookspec
+    def workbench_metrics(self) -> list[type[Metric]]:  # type: ignore[empty-body]
+        """Return the metrics that this plugin provides."""
+
+
+class Origin(NamedTuple):
+    """The distribution that a step or a metric comes from."""
+
+    name: str
+    version: str
+
+
+@dataclass
+class Registry:
+    steps: dict[str, type[Step]] = field(default_factory=dict)
+    metrics: dict[str, type[Metric]] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """Why each plugin that could not be used failed."""
+    built_in_only: bool = False
+
+    @property
+    def child_variables(self) -> dict[str, str]:
+        """The environment variables under which a child process finds the same plugins."""
+        return {_NO_PLUGINS: "1"} if self.built_in_only else {}
+
+    @classmethod
+    def installed(cls, *, built_in_only: bool = False) -> Self:
+        """Loads the plugins. `WORKBENCH_NO_PLUGINS` also leaves out those of third parties."""
+        switched_off = os.environ.get(_NO_PLUGINS, "").lower() not in ("", "0", "false", "no")
+        registry = cls(built_in_only=built_in_only or switched_off)
+        # Built-in plugins go first, so that no other can take their names.
+        points = entry_points(group="workbench")
+        for point in sorted(points, key=lambda p: (not _is_built_in(p.module), p.name)):
+            if registry.built_in_only and not _is_built_in(point.module):
+                continue
+            try:  # pluggy's own loader would let one broken plugin stop them all.
+                with redirect_stdout(sys.stderr):
+                    registry.add(point.load())
+                for provided in (*registry.steps.values(), *registry.metrics.values()):
+                    _listed_by.setdefault(provided, point)
+            except (Exception, SystemExit) as error:
+                registry.broken[point.name] = describe(error)
+        return registry
+
+    def add(self, plugin: object) -> None:
+        """All of a plugin is added, or none of it."""
+        manager = pluggy.PluginManager("workbench")
+        manager.add_hookspecs(Hooks)
+        manager.register(plugin)
+        manager.check_pending()
+        if not manager.get_hookcallers(plugin):
+            raise TypeError("it has no workbench_steps or workbench_metrics under @hookimpl")
+        steps = _with(self.steps, manager.hook.workbench_steps(), Step, "run")
+        metrics = _with(self.metrics, manager.hook.workbench_metrics(), Metric, "measure")
+        for name in steps.keys() - self.steps.keys():
+            if not is_built_in(steps[name]):
+                steps[name].model_json_schema()  # Its form is made from this.
+        self.steps = steps
+        self.metrics = metrics
+
+    def no_such(self, kind: str, name: object) -> str:
+        """The message for a `step` or a `metric` that is not installed."""
+        known = list(self.steps if kind == "step" else self.metrics)
+        listed = f" The {kind}s are: {', '.join(known)}." if known else " No plugin has any."
+        broken = f" These plugins failed to load: {', '.join(self.broken)}." if self.broken else ""
+        off = " Third-party plugins are switched off." * self.built_in_only
+        return f"There is no {kind} '{name}'.{did_you_mean(name, known) or listed}{broken}{off}"
+
+
+def summary(provided: type) -> str:
+    """The first line of a step's or a metric's docstring."""
+    return inspect.cleandoc(provided.__doc__ or "").partition("\n")[0]
+
+
+def origin(provided: type) -> Origin | None:
+    """None for a class that no installed plugin lists, as in a notebook."""
+    point = _listed_by.get(provided)
+    return _origin_of(point.dist) if point and point.dist else None
+
+
+@cache
+def _origin_of(distribution: Distribution) -> Origin:
+    return Origin(distribution.name, distribution.version)
+
+
+def library_versions() -> dict[str, str]:
+    """The versions of the workbench and of the libraries that its results depend on."""
+    names = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
+    return {name: version(name) for name in names}
+
+
+def credit(provided: type) -> str:
+    """What follows a third party's step or metric in a message."""
+    own = None if is_built_in(provided) else origin(provided)
+    return f", from the plugin {own.name} {own.version}" if own else ""
+
+
+def _with(
+    known: dict[str, type[T]], provided: list[Any], kind: type, method: str
+) -> dict[str, type[T]]:
+    result: dict[str, Any] = dict(known)
+    for one in (one for group in provided for one in group):
+        if not (inspect.isclass(one) and issubclass(one, kind)) or inspect.isabstract(one):
+            raise TypeError(f"{one!r} is not a {kind.__name__} class with a {method} method")
+        if not isinstance(name := getattr(one, "name", None), str):
+            raise TypeError(f'{one.__name__} needs a name, as in name: ClassVar[str] = "my-name"')
+        if name in result:
+            raise ValueError(f"the {kind.__name__.lower()} name '{name}' is taken")
+        result[name] = one
+    return dict(sorted(result.items()))
+
+
+def is_built_in(provided: type) -> bool:
+    return _is_built_in(provided.__module__)
+
+
+def _is_built_in(module: str) -> bool:
+    return module.startswith("workbench_plugins.")

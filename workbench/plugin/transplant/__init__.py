@@ -1,0 +1,1 @@
+"""The base of every step that swaps in another tokenizer."""

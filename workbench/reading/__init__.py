@@ -1,1 +1,0 @@
-"""The formats that users have their text in. `formats.py` picks among them."""

@@ -1,0 +1,1 @@
+"""A report as tables, lines, Markdown and HTML."""

@@ -1,0 +1,66 @@
+"""A run told in plain lines, for pipes and for `log.txt`."""
+
+import math
+import time
+from collections.abc import Callable
+
+from workbench.report import events
+from workbench.report.display.text import visible
+from workbench.report.report import Report
+
+_SECONDS_BETWEEN_REPEATS = 5
+
+
+def progress_label(report: Report, progress: events.Progress) -> str:
+    if progress.stage is None:
+        return progress.label
+    return f"{report.stages[progress.stage].label}: {progress.label}"
+
+
+def _pause(progress: events.Progress) -> float:
+    """The app shows a download by these lines, since the run has no events yet."""
+    return 0.5 if progress.label.startswith("downloading") else _SECONDS_BETWEEN_REPEATS
+
+
+class PlainLines:
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._last_said: dict[object, float] = {}
+
+    def show(self, report: Report, event: events.Event) -> None:
+        """`report` already includes `event`."""
+        if line := self._line(report, event):
+            self._write(visible(line))
+
+    def _line(self, report: Report, event: events.Event) -> str | None:
+        match event:
+            case events.Progress() if self._due((event.stage, event.label), _pause(event)):
+                count = f" {event.done:,}/{event.total:,}" if event.total else ""
+                return progress_label(report, event) + count
+            case events.DomainFigures(figures={"scored": scored, "bits_per_byte": bits}):
+                stage = report.stages[event.stage]
+                total = stage.domains[event.domain]["documents"]
+                delta = f" ({event.figures['delta']:+z.4f})" if "delta" in event.figures else ""
+                score = f"{bits:.4f}{delta} bits per byte"
+                line = f"{stage.label}: {event.domain} {score}, {scored}/{total} documents"
+                if scored < total:
+                    return line if self._due((event.stage, event.domain)) else None
+                return line if self._due(line, again_after=math.inf) else None
+            case events.Point() if self._due((event.stage, event.curve)):
+                return f"{report.stages[event.stage].label}: {event.curve} {event.y:.4f}"
+            case events.Note():
+                return f"{report.stages[event.stage].label}: {event.text}"
+            case events.StageDone():
+                stage = report.stages[event.stage]
+                how = "from the cache" if event.cached else f"in {event.seconds:.1f} s"
+                return f"{stage.label}: {stage.stats['vocab_size']:,} tokens, {how}"
+            case events.Finished():
+                return event.outcome
+        return None
+
+    def _due(self, topic: object, again_after: float = _SECONDS_BETWEEN_REPEATS) -> bool:
+        now = time.monotonic()
+        due = topic not in self._last_said or now - self._last_said[topic] > again_after
+        if due:
+            self._last_said[topic] = now
+        return due

@@ -1,0 +1,1 @@
+"""Running a recipe: the plan, the stages and their cache, saving, and the run folder."""

@@ -1,1 +1,0 @@
-"""Running a recipe: the plan, the runner and the folder."""

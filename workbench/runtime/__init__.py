@@ -1,0 +1,1 @@
+"""Where and how work runs: device and dtype, several processes, and the transformers worker."""

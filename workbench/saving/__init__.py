@@ -1,1 +1,0 @@
-"""Writing a model, and verifying it as stock transformers sees it."""

@@ -1,0 +1,1 @@
+"""The helper process that answers the app about tokens, sizes and generation."""

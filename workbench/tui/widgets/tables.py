@@ -1,0 +1,102 @@
+"""The Tables tab: what the steps listed themselves, such as the verdict on each word."""
+
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Static
+
+from workbench.common.files import Json
+from workbench.report.display.figures import any_value, columns
+from workbench.report.display.text import plain, visible
+from workbench.tui.screens.dialogs import Reader
+from workbench.tui.widgets.inputs import Line
+from workbench.tui.widgets.panes import Pane, View
+from workbench.tui.widgets.rows import Rows
+
+_WIDEST = 28
+_NARROWEST = 5
+
+
+class Tables(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("slash", "search", "search"),
+        Binding("t", "next", "next table"),
+        Binding("escape", "browse", show=False),
+    ]
+
+    def compose(self) -> ComposeResult:
+        self._search = Line(placeholder="/ to search in any column", select_on_focus=False)
+        self._summary = Static()
+        self._head = Static(classes="head")
+        self._rows = Rows()
+        self._turn = 0
+        self._shown = list[Json]()
+        self._drawn: object = None
+        yield from (self._search, self._summary, self._head, self._rows)
+
+    def focus_content(self) -> None:
+        self._rows.focus()
+
+    def draw(self, view: View) -> None:
+        tables = [
+            (f"{s.label}: {t}", rows) for s in view.report.stages for t, rows in s.tables.items()
+        ]
+        title, rows = tables[self._turn % len(tables)] if tables else ("", [])
+        wanted = self._search.value.casefold()
+        names = columns(rows[:1000])
+        if self._drawn == (state := (id(rows), len(tables), wanted, self._rows.columns)):
+            return
+        self._drawn = state
+        self._shown = [
+            row for row in rows if wanted in " ".join(map(_cell, row.values())).casefold()
+        ]
+        widths = [
+            min(_WIDEST, max(map(cell_len, [name, *(_cell(row.get(name)) for row in rows[:1000])])))
+            for name in names
+        ]
+        while sum(widths) + len(widths) > self._rows.columns and max(widths) > _NARROWEST:
+            widths[widths.index(max(widths))] -= 1
+        counted = f"{title}, {len(self._shown):,} of {len(rows):,} rows"
+        self._summary.update(plain(counted if tables else "No step has listed anything yet."))
+        self._head.update(_line([name.replace("_", " ") for name in names], widths))
+        self._rows.show(
+            len(self._shown), lambda i: _line([_cell(self._shown[i].get(n)) for n in names], widths)
+        )
+
+    def on_input_changed(self) -> None:
+        if self.view:
+            self.draw(self.view)
+
+    def on_input_submitted(self) -> None:
+        self._rows.focus()
+
+    def on_rows_chosen(self, event: Rows.Chosen) -> None:
+        row = self._shown[event.index]
+        lines = (
+            plain(f"{key.replace('_', ' '):14} {any_value(value)}") for key, value in row.items()
+        )
+        self.app.push_screen(Reader("Row", Text("\n").join(lines)))
+
+    def action_search(self) -> None:
+        self._search.focus()
+
+    def action_browse(self) -> None:
+        self._rows.focus()
+
+    def action_next(self) -> None:
+        self._turn += 1
+        self.on_input_changed()
+
+
+def _cell(value: object) -> str:
+    return visible(any_value(value)).replace("\n", "\\n")
+
+
+def _line(cells: list[str], widths: list[int]) -> Text:
+    texts = list(map(plain, cells))
+    for text, width in zip(texts, widths, strict=True):
+        text.truncate(width, overflow="ellipsis", pad=True)
+    return Text(" ").join(texts)

@@ -1,1 +1,0 @@
-"""Tokenizers as plain data: pieces, merges and the pipeline around them."""
