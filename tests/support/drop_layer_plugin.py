@@ -14,7 +14,8 @@ class DropLayer(Step):
 
     def run(self, subject, context):
         config, gone = subject.text_config, self.layer
-        depth = config["num_hidden_layers"]
+        count = "n_layer" if "n_layer" in config else "num_hidden_layers"
+        depth = config[count]
         if depth < 2 or gone >= depth:
             raise WorkbenchError(f"Cannot drop layer {gone} of a model with {depth} layer(s).")
         dropped, moved = {}, {}
@@ -30,7 +31,7 @@ class DropLayer(Step):
             if "layer" in key and isinstance(value, list) and len(value) == depth
         }
         result = subject.with_weights(dropped | moved)
-        return result.with_config(num_hidden_layers=depth - 1, **lists)
+        return result.with_config(**{count: depth - 1}, **lists)
 
 
 @hookimpl
