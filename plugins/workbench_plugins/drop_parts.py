@@ -1,4 +1,4 @@
-"""The `drop-parts` step."""
+"""Defines the `drop-parts` step, which removes the parts of a model that text generation skips."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -23,10 +23,12 @@ class DropParts(Step):
     )
 
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
+        """Raises if one of the parts cannot be removed from this model."""
         for part in self.parts:
             source.without(part)
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        """Removes each part, and records how many bytes that saves."""
         for part in dict.fromkeys(self.parts):
             before = subject.size_bytes
             subject = subject.without(part)
@@ -38,4 +40,5 @@ class DropParts(Step):
 
 @hookimpl
 def workbench_steps() -> list[type[Step]]:
+    """Lists this plugin's steps."""
     return [DropParts]

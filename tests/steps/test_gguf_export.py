@@ -72,7 +72,7 @@ def test_embedding_type_and_its_fallback(run, tokenizers, tmp_path, llama):
         ("mistral", {"sliding_window": 16}, "sliding_window: 16"),
         ("llama", {"hidden_act": "relu"}, "hidden_act: relu"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
-        ("qwen3", {"attention_bias": True}, r"no place for .*_proj\.bias"),
+        ("qwen3", {"attention_bias": True}, r"no tensor .*_proj\.bias"),
         ("gemma2", {"tie_word_embeddings": False}, "untied head"),
         ("gemma3_text", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
@@ -151,7 +151,7 @@ def with_added(folder, tokenizer, *tokens):
 def test_added_tokens_that_llama_cpp_treats_differently(run, tokenizers, tmp_path):
     tag = with_added(tmp_path / "tag", tokenizers["bytes"], "</s>")
     assert (
-        "</s>, which it takes for special" in run(tag, ("export-gguf", {}))[1].stages[1].messages[0]
+        "</s>, which it treats as special" in run(tag, ("export-gguf", {}))[1].stages[1].messages[0]
     )
     cities = with_added(tmp_path / "cities", tokenizers["bytes"], "New York", "York City Hall")
     with pytest.raises(WorkbenchError, match="can overlap"):

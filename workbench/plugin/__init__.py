@@ -1,1 +1,1 @@
-"""What a plugin is built from: `Step`, `Metric`, their context and options, and the registry."""
+"""The plugin API: `Step`, `Metric`, their contexts and options, and the registry."""

@@ -21,11 +21,13 @@ from workbench.tokenizer.load import tokenizer_files
 
 
 def fingerprint(plugin: type, options: BaseModel, inputs: list[Stamp]) -> object:
-    """Changes with a step's or a metric's code and options, and with all that those name.
+    """Returns a cache key for a step or a metric: its code, its options and the data they name.
 
-    `inputs` are the options' `input_stamps`. A class that is not installed never has one twice.
+    `inputs` are the options' `input_stamps`. A class that no installed plugin lists gets a unique
+    key each time, so its results are never reused.
     """
-    if not (distribution := origin(plugin)):
+    distribution = origin(plugin)
+    if not distribution:
         return unique_key()
     code = distribution, code_stamps(plugin.__module__.partition(".")[0])
     corpora = find_options(options, Corpus)
@@ -35,12 +37,13 @@ def fingerprint(plugin: type, options: BaseModel, inputs: list[Stamp]) -> object
 
 
 def input_stamps(options: BaseModel) -> list[Stamp]:
-    """The state of every local file that the options name, at any depth."""
+    """Returns the stamp of every local file that the options name, at any depth."""
     named = find_options(options, (Corpus, Source, Path, str))
     return stamps(sorted({file for option in named for file in _files_of(option)}))
 
 
 def _files_of(option: object) -> Iterator[Path]:
+    """Yields the local files that one option value refers to."""
     if isinstance(option, Corpus):
         yield from option.files()
     elif isinstance(option, Source):
@@ -55,11 +58,16 @@ def _files_of(option: object) -> Iterator[Path]:
 
 
 def code_stamps(package: str) -> object:
-    """A package's files, since an editable install changes under one version."""
+    """Returns the stamps of a package's source files.
+
+    The version is not enough, since an editable install changes under one version.
+    """
     module = sys.modules[package]
     files = [
         file for folder in getattr(module, "__path__", ()) for file in Path(folder).rglob("*.py")
     ]
-    now = stamps(sorted(files or [Path(inspect.getabsfile(module))]))
-    # After an edit, a notebook may hold the old code or the new.
-    return now if all(changed < IMPORTED_NS for *_, changed in now) else unique_key()
+    current = stamps(sorted(files or [Path(inspect.getabsfile(module))]))
+    if all(changed < IMPORTED_NS for *_, changed in current):
+        return current
+    # After an edit, a notebook may hold the old code or the new, so nothing is reused.
+    return unique_key()

@@ -24,7 +24,7 @@ class PerItem:
 
 @dataclass(frozen=True)
 class MetricContext:
-    """What a run tells a metric."""
+    """The domain, seed and progress callback that a run passes to a metric."""
 
     domain: str
     seed: int
@@ -55,7 +55,8 @@ class Metric(ABC):
     def measure(
         self, subject: "Subject", documents: Sequence[str]
     ) -> Mapping[str, float | PerItem]:
-        """Scores by their titles. It is called for each stage, on each domain's documents.
+        """Computes the scores, by title. It is called for each stage, on each domain's documents.
 
-        A `PerItem` gets a paired interval and a verdict. A result of those alone is cached.
+        A `PerItem` gets a paired confidence interval and a verdict. The result is cached only if
+        all of its values are `PerItem`s.
         """

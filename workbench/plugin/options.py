@@ -1,4 +1,4 @@
-"""A step's options: described for listings and forms, and walked to find the files they name."""
+"""Describes a step's options for listings and forms, and finds or replaces values inside them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -8,11 +8,13 @@ from pydantic import BaseModel, BeforeValidator
 
 T = TypeVar("T")
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-"""In `Annotated[list[str], ONE_OR_MANY]`, it lets one item stand for a list."""
+"""In `Annotated[list[str], ONE_OR_MANY]`, it accepts one string as a list of one."""
 
 
 @dataclass(frozen=True)
 class Option:
+    """One option of a step or a metric, as listings and forms show it."""
+
     name: str
     type: str
     """As JSON Schema names it, such as `integer`. An array of strings is a `list`."""
@@ -24,6 +26,7 @@ class Option:
 
 
 def options_of(step: type[BaseModel]) -> list[Option]:
+    """Lists a model's fields in order, as its JSON Schema describes them."""
     schema = step.model_json_schema()
     options = []
     for name, field in schema["properties"].items():
@@ -31,11 +34,11 @@ def options_of(step: type[BaseModel]) -> list[Option]:
         kind = kinds[0] if len(kinds) == 1 or "$ref" in kinds[0] else {}
         if "$ref" in kind:
             kind = schema["$defs"][kind["$ref"].rpartition("/")[2]]
-        of_text = kind.get("items", {}).get("type") == "string"
+        is_string_list = kind.get("items", {}).get("type") == "string"
         options.append(
             Option(
                 name=name,
-                type="list" if of_text else kind.get("type", "any"),
+                type="list" if is_string_list else kind.get("type", "any"),
                 description=field.get("description", ""),
                 required=name in schema.get("required", ()),
                 default=field.get("default"),
@@ -49,7 +52,7 @@ def options_of(step: type[BaseModel]) -> list[Option]:
 def map_options(value: Any, kind: type[T] | tuple[type[T], ...], change: Callable[[T], Any]) -> Any:
     """Copies a step or a recipe, with `change` applied to each value of this kind at any depth.
 
-    What a model has cached beside its fields is not copied, since its files may have changed.
+    A pydantic model's cached properties are not copied, since their files may have changed.
     """
 
     def copied(member: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finding the installed steps and metrics, through the `workbench` entry points and pluggy."""
+"""Finds the installed steps and metrics, through the `workbench` entry points and pluggy."""
 
 import inspect
 import os
@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import Distribution, EntryPoint, entry_points, version
+from itertools import chain
 from typing import Any, NamedTuple, Self, TypeVar
 
 import pluggy
@@ -23,6 +24,8 @@ _hookspec = pluggy.HookspecMarker("workbench")
 
 
 class Hooks:
+    """The pluggy hooks that a plugin may implement."""
+
     @_hookspec
     def workbench_steps(self) -> list[type[Step]]:  # type: ignore[empty-body]
         """Return the steps that this plugin provides."""
@@ -41,6 +44,8 @@ class Origin(NamedTuple):
 
 @dataclass
 class Registry:
+    """The available steps and metrics, by name."""
+
     steps: dict[str, type[Step]] = field(default_factory=dict)
     metrics: dict[str, type[Metric]] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
@@ -62,7 +67,7 @@ class Registry:
         for point in sorted(points, key=lambda p: (not _is_built_in(p.module), p.name)):
             if registry.built_in_only and not _is_built_in(point.module):
                 continue
-            try:  # pluggy's own loader would let one broken plugin stop them all.
+            try:  # pluggy's loader would let one broken plugin stop them all.
                 with redirect_stdout(sys.stderr):
                     registry.add(point.load())
                 for provided in (*registry.steps.values(), *registry.metrics.values()):
@@ -72,37 +77,37 @@ class Registry:
         return registry
 
     def add(self, plugin: object) -> None:
-        """All of a plugin is added, or none of it."""
+        """Registers all of a plugin's steps and metrics, or raises and registers none."""
         manager = pluggy.PluginManager("workbench")
         manager.add_hookspecs(Hooks)
         manager.register(plugin)
         manager.check_pending()
         if not manager.get_hookcallers(plugin):
             raise TypeError("it has no workbench_steps or workbench_metrics under @hookimpl")
-        steps = _with(self.steps, manager.hook.workbench_steps(), Step, "run")
-        metrics = _with(self.metrics, manager.hook.workbench_metrics(), Metric, "measure")
+        steps = _merged(self.steps, manager.hook.workbench_steps(), Step, "run")
+        metrics = _merged(self.metrics, manager.hook.workbench_metrics(), Metric, "measure")
         for name in steps.keys() - self.steps.keys():
             if not is_built_in(steps[name]):
-                steps[name].model_json_schema()  # Its form is made from this.
+                steps[name].model_json_schema()  # Fail now if its form cannot be built.
         self.steps = steps
         self.metrics = metrics
 
     def no_such(self, kind: str, name: object) -> str:
-        """The message for a `step` or a `metric` that is not installed."""
+        """Returns the error message for a `step` or a `metric` that is not installed."""
         known = list(self.steps if kind == "step" else self.metrics)
         listed = f" The {kind}s are: {', '.join(known)}." if known else " No plugin has any."
         broken = f" These plugins failed to load: {', '.join(self.broken)}." if self.broken else ""
-        off = " Third-party plugins are switched off." * self.built_in_only
+        off = " Third-party plugins are switched off." if self.built_in_only else ""
         return f"There is no {kind} '{name}'.{did_you_mean(name, known) or listed}{broken}{off}"
 
 
 def summary(provided: type) -> str:
-    """The first line of a step's or a metric's docstring."""
+    """Returns the first line of a step's or a metric's docstring."""
     return inspect.cleandoc(provided.__doc__ or "").partition("\n")[0]
 
 
 def origin(provided: type) -> Origin | None:
-    """None for a class that no installed plugin lists, as in a notebook."""
+    """Returns the distribution that provides a class, or None if none does, as in a notebook."""
     point = _listed_by.get(provided)
     return _origin_of(point.dist) if point and point.dist else None
 
@@ -113,33 +118,36 @@ def _origin_of(distribution: Distribution) -> Origin:
 
 
 def library_versions() -> dict[str, str]:
-    """The versions of the workbench and of the libraries that its results depend on."""
+    """Returns the versions of the workbench and of the libraries that affect its results."""
     names = (DISTRIBUTION, "torch", "transformers", "tokenizers", "numpy")
     return {name: version(name) for name in names}
 
 
 def credit(provided: type) -> str:
-    """What follows a third party's step or metric in a message."""
-    own = None if is_built_in(provided) else origin(provided)
-    return f", from the plugin {own.name} {own.version}" if own else ""
+    """Returns ", from the plugin NAME VERSION" for a third party's class, and otherwise nothing."""
+    source = None if is_built_in(provided) else origin(provided)
+    return f", from the plugin {source.name} {source.version}" if source else ""
 
 
-def _with(
+def _merged(
     known: dict[str, type[T]], provided: list[Any], kind: type, method: str
 ) -> dict[str, type[T]]:
+    """Validates the classes that the hooks returned, and returns `known` with them, by name."""
     result: dict[str, Any] = dict(known)
-    for one in (one for group in provided for one in group):
-        if not (inspect.isclass(one) and issubclass(one, kind)) or inspect.isabstract(one):
-            raise TypeError(f"{one!r} is not a {kind.__name__} class with a {method} method")
-        if not isinstance(name := getattr(one, "name", None), str):
-            raise TypeError(f'{one.__name__} needs a name, as in name: ClassVar[str] = "my-name"')
+    for cls in chain.from_iterable(provided):
+        if not (inspect.isclass(cls) and issubclass(cls, kind)) or inspect.isabstract(cls):
+            raise TypeError(f"{cls!r} is not a {kind.__name__} class with a {method} method")
+        name = getattr(cls, "name", None)
+        if not isinstance(name, str):
+            raise TypeError(f'{cls.__name__} needs a name, as in name: ClassVar[str] = "my-name"')
         if name in result:
             raise ValueError(f"the {kind.__name__.lower()} name '{name}' is taken")
-        result[name] = one
+        result[name] = cls
     return dict(sorted(result.items()))
 
 
 def is_built_in(provided: type) -> bool:
+    """Returns whether a step or a metric ships with the workbench."""
     return _is_built_in(provided.__module__)
 
 

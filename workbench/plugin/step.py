@@ -1,4 +1,4 @@
-"""What a plugin writes: a step, and the hook that lists it."""
+"""Defines `Step`, the `Context` that it runs in, and the marker for a plugin's hooks."""
 
 import time
 from abc import abstractmethod
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 hookimpl = pluggy.HookimplMarker("workbench")
 IMPORTED_NS = time.time_ns()
-"""No step was defined before this moment."""
+"""When this module was imported. A plugin file that is newer may differ from the loaded code."""
 
 CORE_STATISTICS = (
     *("vocab_size", "merges", "specials", "unreachable", "missing_bytes", "by_script", "by_length"),
@@ -30,12 +30,12 @@ CORE_STATISTICS = (
 """The names that `Subject.statistics` gives every stage."""
 
 Explanation = dict[str, Any]
-"""Lists of one length: `pieces`, their `reasons`, and their `counts` or None."""
+"""Lists of equal length: `pieces`, their `reasons`, and their `counts` or None."""
 
 
 @dataclass
 class Context:
-    """A step's line to the run around it."""
+    """What a run provides to a step: a seed, paths, corpus readers and ways to report."""
 
     seed: int
     stage: int
@@ -43,44 +43,47 @@ class Context:
     output: Callable[[str], Path]
     """Gives the path for a file of this name. It joins the run folder if the run succeeds."""
     scratch: Path
-    """A folder for checkpoints. The same step on the same inputs finds it as it was left."""
+    """A folder for checkpoints. It is still there when the step reruns on the same inputs."""
     find_overlap: Callable[[Corpus], Overlap] | None = None
     """Finds the evaluation text in a corpus."""
     scored: "Subject | None" = None
     explanation: Explanation = field(default_factory=dict)
 
     def score(self, subject: "Subject") -> None:
-        """Have this model scored for the stage, in place of the one that the step returns."""
+        """Sets the model that is scored for this stage, instead of the one the step returns."""
         self.scored = subject
 
     def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
+        """Shows what the step is doing, and how much of it is done."""
         self.emit(Progress(stage=self.stage, label=label, done=done, total=total))
 
     def record(self, /, **stats: Any) -> None:
         """Adds values to the stage's statistics. A core name gets the prefix `step_`."""
         plain = _plain(stats)
         reserved = set(CORE_STATISTICS)
-        if "file" in plain and type(plain.get("size_bytes")) is int:  # An export's own size counts.
+        if (
+            "file" in plain and type(plain.get("size_bytes")) is int
+        ):  # An export reports its file's size.
             reserved.remove("size_bytes")
         named = {f"step_{name}" if name in reserved else name: v for name, v in plain.items()}
         self.emit(Statistics(stage=self.stage, stats=named))
 
     def note(self, text: str) -> None:
-        """Tell the user something, on screen and in the report."""
+        """Shows a message to the user, on screen and in the report."""
         self.emit(Note(stage=self.stage, text=text))
 
     def table(self, title: str, rows: list[dict[str, Any]]) -> None:
-        """Show a table, in the app and the report. The keys of its rows are its columns."""
+        """Shows a table in the app and the report. The keys of its rows are its columns."""
         self.emit(Listing(stage=self.stage, title=title, rows=_plain(rows)))
 
     def plot(self, curve: str, x: float, y: float) -> None:
-        """Add a point to a curve that is drawn live."""
+        """Adds a point to a curve that is drawn live."""
         self.emit(Point(stage=self.stage, curve=curve, x=x, y=y))
 
     def explain(
         self, pieces: Sequence[str], reasons: Sequence[str], counts: Sequence[int] | None = None
     ) -> None:
-        """Say why these tokens were kept, dropped or added, and how often the corpus has them."""
+        """Records why these tokens were kept, dropped or added, and their corpus counts."""
         self.explanation = {"pieces": pieces, "reasons": reasons, "counts": counts}
 
     def documents(self, corpus: Corpus) -> Iterator[str]:
@@ -88,7 +91,7 @@ class Context:
         return self._with_progress(corpus, corpus.excluding(self.find_overlap).documents())
 
     def read(self, corpus: Corpus) -> Iterator[str]:
-        """Like `documents`, but plain text comes in large blocks with all its white space."""
+        """Streams like `documents`, but plain text comes in large blocks with its white space."""
         return self._with_progress(corpus, corpus.excluding(self.find_overlap).running_text())
 
     def _with_progress(self, corpus: Corpus, texts: Iterator[str]) -> Iterator[str]:
@@ -97,22 +100,22 @@ class Context:
         for text in texts:
             yield text
             before = done
-            done = done + len(text.encode())
-            if before >> 20 != done >> 20:
-                # Of compressed or streamed text, the size is not known.
+            done += len(text.encode())
+            if before >> 20 != done >> 20:  # Once per MiB.
+                # The total is unknown for compressed or streamed text.
                 total = size // 1000 if done <= size else None
                 self.progress("reading the corpus, in kB", done // 1000, total)
 
 
 def _plain(value: Any) -> Any:
-    """As JSON has it. Numbers and arrays of numpy and torch are welcome."""
+    """Converts a value to JSON types, including numpy and torch scalars and arrays."""
     return to_jsonable_python(
-        value, fallback=lambda own: own.tolist() if hasattr(own, "tolist") else str(own)
+        value, fallback=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)
     )
 
 
 class Step(BaseModel):
-    """A step's fields are its options in a recipe and its form in the app.
+    """The base class of steps. Its fields are its options in a recipe and its form in the app.
 
     Import heavy libraries inside `run`: every command imports every plugin.
     """
@@ -133,28 +136,31 @@ class Step(BaseModel):
         return False
 
     def file_bytes(self, source: "Subject") -> int:
-        """The least that its own files take, for the estimate of disk space."""
+        """Returns a lower bound on the size of the step's files, for the disk space estimate."""
         return 0
 
     @classmethod
     def exported(cls, subject: "Subject", file: Path) -> "Subject":
-        """For a step that records a `file`: the model with that file's weights, to try it out."""
+        """Returns the model with the weights of the `file` that the step recorded, to try out."""
         return subject
 
     def check(self, source: "Subject", vocabulary: "Vocabulary") -> None:
-        """Raise `WorkbenchError` if the step cannot finish. It is called before any step runs.
+        """Raises `WorkbenchError` if the step cannot finish. It is called before any step runs.
 
-        `vocabulary` is what the earlier steps foresee.
+        `vocabulary` is the step's expected input, as the earlier steps' `foresee` predicts it.
         """
 
     def foresee(self, vocabulary: "Vocabulary") -> "Vocabulary":
-        """For later checks: a vocabulary with the pipeline and special tokens of the result."""
+        """Predicts the result's pipeline and special tokens, for the checks of later steps."""
         return vocabulary
 
     def rank_tokens(self, subject: "Subject", context: Context) -> tuple[list[int], int] | None:
-        """For a step whose `size` keeps the start of one list: that list, and the least size."""
+        """Returns the token ids, best first, and the smallest valid `size`.
+
+        Only a step whose `size` keeps a prefix of one ranking implements it. Others return None.
+        """
         return None
 
     @abstractmethod
     def run(self, subject: "Subject", context: Context) -> "Subject":
-        """Return the changed model."""
+        """Returns the changed model."""

@@ -1,4 +1,4 @@
-"""A step that drops under-trained tokens, and a metric that shows how often text meets them."""
+"""An example plugin: a step that drops under-trained tokens, and a metric that counts them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,13 +9,13 @@ from pydantic import Field
 import workbench
 from workbench import Context, Metric, Step, hookimpl
 
-THRESHOLD = 0.8
+THRESHOLD = 0.8  # A cosine similarity, chosen by hand.
 
 
 class DropUndertrained(Step):
     """Drop the tokens that training hardly touched.
 
-    Text that held one is then read in smaller pieces, which the model knows.
+    Their text is then split into smaller tokens, which the model knows.
     """
 
     name: ClassVar[str] = "drop-undertrained"
@@ -25,10 +25,11 @@ class DropUndertrained(Step):
         default=THRESHOLD,
         gt=0,
         le=1,
-        description="Drop tokens this like an unused one, from 0 to 1.",
+        description="Drop tokens with at least this cosine similarity to unused ones.",
     )
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        """Drops the under-trained tokens, and lists them in the report."""
         from workbench_undertrained.likeness import likeness_to_unused
 
         context.progress("comparing rows")
@@ -37,13 +38,15 @@ class DropUndertrained(Step):
         parents = old.parents.tolist()
 
         @cache
-        def spoilt(id_: int) -> bool:
-            # Most such tokens are steps on the way to a longer one, which must go with them.
+        def should_drop(id_: int) -> bool:
+            # Most such tokens are intermediate merges, and the tokens built on them must go too.
             # A byte can be under-trained too, but it has to stay.
             left, right = parents[id_]
-            return left >= 0 and (likeness[id_] >= self.threshold or spoilt(left) or spoilt(right))
+            if left < 0:
+                return False
+            return likeness[id_] >= self.threshold or should_drop(left) or should_drop(right)
 
-        result = subject.keeping(id_ for id_ in range(len(old)) if not spoilt(id_))
+        result = subject.keeping(id_ for id_ in range(len(old)) if not should_drop(id_))
         dropped = [i for i, piece in enumerate(old.pieces) if piece not in result.vocabulary.ids]
         dropped.sort(key=lambda id_: -likeness[id_])
         texts = (workbench.token_text(old.token_bytes[i]) for i in dropped)
@@ -61,18 +64,21 @@ class UndertrainedUse(Metric):
     name: ClassVar[str] = "undertrained"
 
     def measure(self, subject: "workbench.Subject", documents: Sequence[str]) -> dict[str, float]:
+        """Returns how many of every 1,000 tokens in the documents are under-trained."""
         from workbench_undertrained.likeness import likeness_to_unused
 
         counts = workbench.count_tokens(subject.vocabulary, documents)
-        suspect = [own >= THRESHOLD for own in likeness_to_unused(subject)]
-        return {"per 1,000 tokens": 1000 * counts[suspect].sum() / max(counts.sum(), 1)}
+        undertrained = [cosine >= THRESHOLD for cosine in likeness_to_unused(subject)]
+        return {"per 1,000 tokens": 1000 * counts[undertrained].sum() / max(counts.sum(), 1)}
 
 
 @hookimpl
 def workbench_steps() -> list[type[Step]]:
+    """Lists this plugin's steps."""
     return [DropUndertrained]
 
 
 @hookimpl
 def workbench_metrics() -> list[type[Metric]]:
+    """Lists this plugin's metrics."""
     return [UndertrainedUse]

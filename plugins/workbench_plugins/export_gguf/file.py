@@ -1,4 +1,4 @@
-"""The GGUF file itself: written a few rows at a time, and read back for scoring."""
+"""Writes a GGUF file a few rows at a time, and reads its weights back for scoring."""
 
 import math
 import os
@@ -18,27 +18,34 @@ from workbench_plugins.export_gguf.formats import encode
 from workbench_plugins.export_gguf.settings import Metadata
 from workbench_plugins.export_gguf.tensor import Tensor
 
+# Chosen by hand. Together they bound the memory that quantization takes.
 _CHUNK_WEIGHTS = 1 << 20
 _THREADS = min(os.cpu_count() or 1, 16)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A tensor to write, with how it is to be quantized."""
+
     tensor: Tensor
     type: Type
     importance: Table | None
+    """The weight of each column's squared error. `[columns]`"""
     thorough: bool
+    """Whether to try more scales for each block."""
 
     @property
     def byte_shape(self) -> tuple[int, ...]:
         return gguf.quant_shape_to_byte_shape(self.tensor.shape, self.type)
 
     def chunks(self) -> Iterator[slice]:
+        """Yields row ranges of about `_CHUNK_WEIGHTS` weights each."""
         rows = self.tensor.shape[0]
         step = max(1, _CHUNK_WEIGHTS // math.prod(self.tensor.shape[1:]))
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def encode(self, subject: Subject, rows: slice) -> Table:
+        """Reads and quantizes some rows, and returns their bytes."""
         values = self.tensor.read(subject, rows)
         if not np.isfinite(values).all():
             raise WorkbenchError(f"{self.tensor.source} holds values that are not finite.")
@@ -58,9 +65,9 @@ def write_gguf(
     subject: Subject,
     context: Context,
 ) -> dict[str, tuple[Type, int]]:
-    """Gives the type and the offset of each tensor in the file."""
+    """Writes the file, and returns the type and byte offset of each tensor in it."""
     _write_header(path, arch, metadata, entries)
-    places = {}
+    locations = {}
     done = 0
     total = sum(math.prod(entry.tensor.shape) for entry in entries)
     with path.open("ab") as out, ThreadPoolExecutor(_THREADS) as pool:
@@ -68,19 +75,22 @@ def write_gguf(
         encoded = _in_order(jobs, ahead=4 * _THREADS)
         for entry in entries:
             out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-            places[entry.tensor.name] = entry.type, out.tell()
+            locations[entry.tensor.name] = entry.type, out.tell()
             for _ in entry.chunks():
                 out.write(next(encoded).data)
             before = done
-            done = done + math.prod(entry.tensor.shape)
+            done += math.prod(entry.tensor.shape)
             if 100 * before // total != 100 * done // total:
                 context.progress("quantizing, in %", 100 * done // total, 100)
         out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-    return places
+    return locations
 
 
 def _in_order(jobs: Iterator[Future[Table]], ahead: int) -> Iterator[Table]:
-    """Unlike `Executor.map`, this starts only a few jobs ahead, which bounds the memory."""
+    """Yields the jobs' results in order.
+
+    Unlike `Executor.map`, it submits only `ahead` jobs in advance, which bounds the memory.
+    """
     started: deque[Future[Table]] = deque()
     for job in jobs:
         started.append(job)
@@ -90,14 +100,15 @@ def _in_order(jobs: Iterator[Future[Table]], ahead: int) -> Iterator[Table]:
 
 
 def _write_header(path: Path, arch: str, metadata: Metadata, entries: list[Entry]) -> None:
+    """Writes the metadata and the list of tensors, which come before the tensors' data."""
     writer = gguf.GGUFWriter(path, arch)
     for key, value in metadata.items():
-        # llama.cpp wants lone whole numbers unsigned, and those in arrays signed.
-        kind = (
-            gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        )
-        member = gguf.GGUFValueType.get_type(value[0]) if isinstance(value, list) else None
-        writer.add_key_value(key.replace("{arch}", arch), value, kind, member)
+        # llama.cpp expects scalar integers to be unsigned, and those in arrays to be signed.
+        kind = gguf.GGUFValueType.get_type(value)
+        if type(value) is int:
+            kind = gguf.GGUFValueType.UINT32
+        item_kind = gguf.GGUFValueType.get_type(value[0]) if isinstance(value, list) else None
+        writer.add_key_value(key.replace("{arch}", arch), value, kind, item_kind)
     for entry in entries:
         size = math.prod(entry.byte_shape)
         writer.add_tensor_info(
@@ -112,15 +123,18 @@ def _write_header(path: Path, arch: str, metadata: Metadata, entries: list[Entry
 
 
 def with_file_weights(
-    subject: Subject, path: Path, tensors: Iterable[Tensor], places: Mapping[str, tuple[Type, int]]
+    subject: Subject,
+    path: Path,
+    tensors: Iterable[Tensor],
+    locations: Mapping[str, tuple[Type, int]],
 ) -> Subject:
-    """The model with each matrix dequantized from the file, in float32, whenever it is read.
+    """Returns the model with each matrix lazily dequantized from the file, in float32.
 
-    `places` has each tensor's type and offset.
+    `locations` has each tensor's type and byte offset.
     """
 
     def read(tensor: Tensor) -> Table:
-        kind, offset = places[tensor.name]
+        kind, offset = locations[tensor.name]
         shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
         data = np.memmap(path, np.uint8, "r", offset, shape)
         return tensor.restore(gguf.dequantize(np.asarray(data), kind))
@@ -134,6 +148,6 @@ def with_file_weights(
     )
 
 
-def read_places(path: Path) -> dict[str, tuple[Type, int]]:
-    """Each tensor's type and offset, from the file's header."""
+def read_locations(path: Path) -> dict[str, tuple[Type, int]]:
+    """Reads each tensor's type and byte offset from the file's header."""
     return {t.name: (t.tensor_type, t.data_offset) for t in gguf.GGUFReader(path).tensors}

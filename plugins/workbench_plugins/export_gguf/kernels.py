@@ -1,7 +1,7 @@
-"""The two inner loops that every quantized type shares: fitting a block, and rounding it.
+"""Holds the two numba kernels that all quantized types share: fitting blocks, and rounding them.
 
-A block of 16 or 32 weights is stored as `scale * level + offset`, with a small whole level for
-each weight. The kernels release the GIL, and are no closures, which would defeat numba's cache.
+A block of 16 or 32 weights is stored as `scale * level + offset`, with a small integer level for
+each weight. The kernels release the GIL. They are not closures, which would defeat numba's cache.
 """
 
 import numpy as np
@@ -9,8 +9,9 @@ from numba import njit
 
 from workbench import Table
 
-# Blocks lie side by side, so that the processor's vector lanes run across them.
+# Blocks are fitted this many at a time, one per SIMD lane. The number was chosen by hand.
 _LANES = 128
+# The 16 levels of IQ4_NL, as ggml defines them.
 _CURVE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _MIDPOINTS = tuple(np.float32((_CURVE[i] + _CURVE[i + 1]) / 2) for i in range(15))
 _STEPS = tuple(np.float32(_CURVE[i + 1] - _CURVE[i]) for i in range(15))
@@ -23,18 +24,19 @@ _kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 
 
 @_kernel
-def _climb(value: np.float32, steps: tuple[np.float32, ...]) -> np.float32:
-    """The sum of the steps of IQ4_NL's curve that lie below a value, without a branch."""
+def _sum_steps_below(value: np.float32, steps: tuple[np.float32, ...]) -> np.float32:
+    """Sums the `steps` whose IQ4_NL midpoints lie below `value`, without branching."""
     total = _ZERO
-    for place in range(15):
-        total += steps[place] if value > _MIDPOINTS[place] else _ZERO
+    for index in range(15):
+        total += steps[index] if value > _MIDPOINTS[index] else _ZERO
     return total
 
 
 @_kernel
 def _level(value: np.float32, lowest: np.float32, highest: np.float32, curved: bool) -> np.float32:
+    """Rounds a scaled weight to the nearest level."""
     if curved:
-        return lowest + _climb(value, _STEPS)
+        return lowest + _sum_steps_below(value, _STEPS)
     return np.float32(min(max(np.rint(value), lowest), highest))
 
 
@@ -48,16 +50,19 @@ def fit_blocks(
     with_offset: bool,
     curved: bool,
 ) -> tuple[Table, Table]:
-    """The scale and offset with the least weighted squared error, for each block.
+    """Finds each block's scale and offset with the least weighted squared error over the trials.
 
-    A trial names the levels, whole or not, that a block's two anchors land on: its minimum and
-    maximum, or without an offset zero and its largest magnitude. The weights are rounded
-    accordingly, and least squares gives the best scale and offset for those levels.
-    `importance` has the blocks of one row, and repeats.
+    A trial gives the levels, possibly fractional, that two anchors of a block map to: its minimum
+    and maximum, or without an offset, zero and its largest magnitude. The weights are rounded under
+    that mapping, and least squares gives the best scale and offset for the resulting levels.
+
+    `blocks` is `[count, size]` and `trials` is `[trials, 2]`. `importance` is
+    `[blocks per row, size]`, the same for every row. Both results are `[count]`.
     """
     count, size = blocks.shape
     scales = np.zeros(count, np.float32)
     offsets = np.zeros(count, np.float32)
+    # x holds the weights, w their importance, and q is a level. Every sum_ is weighted by w.
     x = np.zeros((size, _LANES), np.float32)
     w = np.zeros((size, _LANES), np.float32)
     bottom = np.empty(_LANES, np.float32)
@@ -73,20 +78,20 @@ def fit_blocks(
     best_scale = np.empty(_LANES, np.float32)
     best_offset = np.empty(_LANES, np.float32)
 
-    # The importance, side by side too, and long enough to be read from any block of a row on.
-    by_place = np.empty((size, len(importance) + _LANES), np.float32)
-    for block in range(by_place.shape[1]):
+    # Transposed like x, and repeated so that a batch can start at any block of a row.
+    importance_by_lane = np.empty((size, len(importance) + _LANES), np.float32)
+    for block in range(importance_by_lane.shape[1]):
         for j in range(size):
-            by_place[j, block] = importance[block % len(importance), j]
+            importance_by_lane[j, block] = importance[block % len(importance), j]
 
     for first in range(0, count, _LANES):
         used = min(_LANES, count - first)
-        own = blocks[first : first + used]
+        batch = blocks[first : first + used]
         column = first % len(importance)
         for j in range(size):
-            weights = by_place[j, column : column + used]
+            weights = importance_by_lane[j, column : column + used]
             for lane in range(used):
-                x[j, lane] = own[lane, j]
+                x[j, lane] = batch[lane, j]
                 w[j, lane] = weights[lane]
 
         for lane in range(_LANES):
@@ -130,13 +135,14 @@ def fit_blocks(
                 q1 = sum_q[lane]
                 qq = sum_qq[lane]
                 qx = sum_qx[lane]
-                spread = sum_w[lane] * qq - q1 * q1
-                offset = (qq * sum_x[lane] - q1 * qx) / max(spread, _TINY)
+                determinant = sum_w[lane] * qq - q1 * q1
+                offset = (qq * sum_x[lane] - q1 * qx) / max(determinant, _TINY)
                 # Formats store no positive offset, and with all levels equal any offset would fit.
-                sound = spread > np.float32(1e-5) * sum_w[lane] * qq
-                offset = min(offset if sound else bottom[lane], _ZERO) if with_offset else _ZERO
+                well_conditioned = determinant > np.float32(1e-5) * sum_w[lane] * qq
+                offset = offset if well_conditioned else bottom[lane]
+                offset = min(offset, _ZERO) if with_offset else _ZERO
                 scale = (qx - offset * q1) / max(qq, _TINY)
-                # How far this fit lowers the error from that of all zeros.
+                # The reduction in squared error, compared with storing all zeros.
                 gain = scale * (qx - offset * q1) + offset * (
                     _TWO * sum_x[lane] - offset * sum_w[lane]
                 )
@@ -160,17 +166,22 @@ def round_blocks(
     highest: np.float32,
     curved: bool,
 ) -> Table:
-    """Each weight's nearest level under the stored scale and offset, counted from the lowest."""
+    """Rounds each weight to its nearest level under the stored scale and offset.
+
+    Returns `[count, size]` uint8 codes, in which the lowest level is 0.
+    """
     halves = blocks.reshape(-1, 16)  # A fixed length lets the compiler vectorize the inner loop.
     codes = np.empty(halves.shape, np.uint8)
-    per_block = blocks.shape[1] // 32
+    block_shift = blocks.shape[1] // 32  # log2 of the halves in a block: 0 or 1.
     for half in range(len(halves)):
-        scale = scales[half >> per_block]
-        offset = offsets[half >> per_block]
+        scale = scales[half >> block_shift]
+        offset = offsets[half >> block_shift]
         slope = np.float32(1) / (scale if abs(scale) > _TINY else _TINY)
         if curved:
             for j in range(16):
-                codes[half, j] = np.int32(_climb((halves[half, j] - offset) * slope, _ONES))
+                codes[half, j] = np.int32(
+                    _sum_steps_below((halves[half, j] - offset) * slope, _ONES)
+                )
         else:
             for j in range(16):
                 level = _level((halves[half, j] - offset) * slope, lowest, highest, False)

@@ -1,4 +1,4 @@
-"""A model restated in GGUF's terms: its keys and its list of tensors. No weight is read."""
+"""Maps a model to GGUF metadata and a list of GGUF tensors, without reading any weights."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ _BUFFERS = (".inv_freq", ".attn.bias", ".attn.masked_bias")
 
 @dataclass(frozen=True)
 class Layout:
+    """What the file says about the model, apart from the tokenizer and the weights' values."""
+
     arch: str
     settings: Settings
     metadata: Metadata
@@ -22,8 +24,11 @@ class Layout:
     caveats: list[str]
 
 
-def lay_out(subject: Subject) -> Layout:
-    """Raises if llama.cpp would compute anything other than what transformers does."""
+def build_layout(subject: Subject) -> Layout:
+    """Returns the model's GGUF layout.
+
+    Raises if llama.cpp would compute anything other than what transformers does.
+    """
     settings = Settings(subject.text_config)
     architecture = ARCHITECTURES.get(settings["model_type"])
     if architecture is None:
@@ -39,15 +44,19 @@ def lay_out(subject: Subject) -> Layout:
     metadata = _common_keys(settings) | architecture.keys(settings) | rope.metadata
     tensors = [Tensor(name, values.shape, values) for name, values in rope.tensors.items()]
     tensors += _tensors(subject, architecture, settings)
-    others = {
+    omitted = {
         short_name(name).split(".")[0] for name in subject.spare_tensors & subject.shapes.keys()
     }
-    caveats = [f"The file holds the text model alone, without {', '.join(sorted(others))}."]
+    caveats = list(rope.caveats)
+    if omitted:
+        parts = ", ".join(sorted(omitted))
+        caveats.append(f"The file holds the text model alone, without {parts}.")
     arch = MODEL_ARCH_NAMES[architecture.arch]
-    return Layout(arch, settings, metadata, tensors, rope.caveats + caveats * bool(others))
+    return Layout(arch, settings, metadata, tensors, caveats)
 
 
 def _common_keys(settings: Settings) -> Metadata:
+    """Returns the dimensions that every architecture has."""
     keys = {
         Keys.LLM.BLOCK_COUNT: settings.layers,
         Keys.LLM.CONTEXT_LENGTH: settings["max_position_embeddings"],
@@ -64,6 +73,7 @@ def _common_keys(settings: Settings) -> Metadata:
 
 
 def _tensors(subject: Subject, architecture: Architecture, settings: Settings) -> list[Tensor]:
+    """Maps each of the text model's tensors to its GGUF name and layout, in file order."""
     names = TensorNameMap(architecture.arch, settings.layers)
     tensors = []
     spare = subject.spare_tensors
@@ -71,14 +81,19 @@ def _tensors(subject: Subject, architecture: Architecture, settings: Settings) -
         short = short_name(source).replace(".dt_bias", ".dt_proj.bias")
         if source in spare or short.endswith(_BUFFERS):
             continue
-        spellings = (f"model.{short}", f"transformer.{short}", short)
-        found = (names.get_name(spelling, (".weight", ".bias")) for spelling in spellings)
+        candidates = (f"model.{short}", f"transformer.{short}", short)
+        found = (names.get_name(candidate, (".weight", ".bias")) for candidate in candidates)
         name = EMBEDDING if source == subject.embedding_name else next(filter(None, found), "")
         tensor = Tensor(name, shape, source)
         if not name or (name.endswith(".bias") and tensor.part not in architecture.biases):
-            raise WorkbenchError(f"GGUF has no place for {source} in {settings['model_type']}.")
+            raise WorkbenchError(
+                f"GGUF has no tensor that matches {source} in {settings['model_type']}."
+            )
         tensors.append(architecture.tensor(tensor, settings))
-    return sorted(
-        tensors,
-        key=lambda t: (int(t.name.split(".")[1]) if t.name.startswith("blk.") else -1, t.name),
-    )
+    return sorted(tensors, key=_file_order)
+
+
+def _file_order(tensor: Tensor) -> tuple[int, str]:
+    """Sorts the tensors outside the layers first, and the rest by layer."""
+    layer = int(tensor.name.split(".")[1]) if tensor.name.startswith("blk.") else -1
+    return layer, tensor.name

@@ -1,4 +1,4 @@
-"""Asking llama.cpp itself, where it is installed, whether it tokenizes hard text as we do."""
+"""Compares llama.cpp's token ids with those of `tokenizer.json`, where llama.cpp is installed."""
 
 import json
 import shutil
@@ -13,32 +13,35 @@ from workbench_plugins.export_gguf.splitting import Splitting
 def check_parity(
     file: Path, vocabulary: Vocabulary, rows: int, splitting: Splitting, context: Context
 ) -> None:
+    """Runs `llama-tokenize` on hard test strings, and raises if any id differs."""
     program = shutil.which("llama-tokenize")
     if program is None:
         context.record(llama_cpp_parity="not checked")
         return
     context.progress("comparing with llama-tokenize")
-    text = "\n".join(_comparable(vocabulary, rows, splitting))
+    text = "\n".join(_comparable_probes(vocabulary, rows, splitting))
     command = [program, "--model", str(file), "--stdin", "--ids", "--no-escape"]
-    done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-    if done.returncode:  # It may only be older than this architecture, so the file is kept.
-        lines = done.stderr.decode(errors="replace").splitlines()
-        reason = next((line for line in lines if "error" in line), f"exit code {done.returncode}")
+    result = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    if result.returncode:
+        # The program may just predate this architecture, so the file is kept.
+        lines = result.stderr.decode(errors="replace").splitlines()
+        reason = next((line for line in lines if "error" in line), f"exit code {result.returncode}")
         context.note(f"{program} could not read the file: {reason}")
         context.record(llama_cpp_parity="not checked")
         return
-    theirs = json.loads(done.stdout)
-    ours = vocabulary.tokenizer.encode(text).ids
-    if theirs != ours:
-        pairs = enumerate(zip(theirs, ours, strict=False))
-        place = next((place for place, (a, b) in pairs if a != b), min(len(theirs), len(ours)))
-        [around] = vocabulary.decode([ours[max(place - 3, 0) : place + 4]])
+    actual = json.loads(result.stdout)
+    expected = vocabulary.tokenizer.encode(text).ids
+    if actual != expected:
+        pairs = enumerate(zip(actual, expected, strict=False))
+        differing = (index for index, (a, b) in pairs if a != b)
+        index = next(differing, min(len(actual), len(expected)))
+        [around] = vocabulary.decode([expected[max(index - 3, 0) : index + 4]])
         raise WorkbenchError(f"{program} gives other ids than tokenizer.json, near {around!r}.")
     context.record(llama_cpp_parity="same ids")
 
 
-def _comparable(vocabulary: Vocabulary, rows: int, splitting: Splitting) -> list[str]:
-    """The probes, less those that show a difference which is reported instead."""
+def _comparable_probes(vocabulary: Vocabulary, rows: int, splitting: Splitting) -> list[str]:
+    """Returns the test strings, without the known differences that are reported as caveats."""
     missing = {0, *vocabulary.missing_bytes}
     avoided = vocabulary.added if splitting.metaspace else vocabulary.pieces[rows:]
     return [

@@ -1,7 +1,8 @@
-"""Which of llama.cpp's tokenizers splits text exactly as a vocabulary's pipeline does.
+"""Finds the llama.cpp tokenizer that splits text exactly as a vocabulary's pipeline does.
 
-It is chosen by structure, since any surgery changes the hash that llama.cpp's converter goes by.
-A near match is refused: it would fail in silence, and only on unusual text.
+It is chosen by the pipeline's structure, since any vocabulary edit changes the hash that
+llama.cpp's converter looks up. A near match is rejected: it would fail silently, and only on
+unusual text.
 """
 
 import json
@@ -10,63 +11,73 @@ from typing import Any
 
 from workbench import MARK_SPACES, PREPEND_MARKER, WORD_MARKER, Vocabulary, WorkbenchError
 
+_NFC = {"type": "NFC"}
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?LETTER+|DIGITS"
     r"| ?[^\sNOT_SIGN\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 
-def _split(digits: str, letters: str = r"\p{L}") -> str:
+def _split_regex(digits: str, letters: str = r"\p{L}") -> str:
+    """Returns the Llama 3 style split regex, with these patterns for digits and letters."""
     letter = letters if letters == r"\p{L}" else f"[{letters}]"
     return _SPLIT.replace("LETTER", letter).replace("NOT_SIGN", letters).replace("DIGITS", digits)
 
 
-# The pre-tokenizers in order, and ignore_merges.
+# Maps the pre-tokenizers, in order, and ignore_merges to llama.cpp's name for the combination.
 _BYTE_LEVEL = {
     (("bytes and regex",), False): "gpt-2",
     (("digits", "bytes and regex"), False): "smollm",
-    ((_split(r"\p{N}"), "bytes"), False): "qwen2",
-    ((_split(r"\p{N}", r"\p{L}\p{M}"), "bytes"), False): "qwen35",
-    ((_split(r"\p{N}{1,3}"), "bytes"), True): "llama-bpe",
-    ((_split(r"\p{N}{1,3}"), "bytes"), False): "smaug-bpe",
+    ((_split_regex(r"\p{N}"), "bytes"), False): "qwen2",
+    ((_split_regex(r"\p{N}", r"\p{L}\p{M}"), "bytes"), False): "qwen35",
+    ((_split_regex(r"\p{N}{1,3}"), "bytes"), True): "llama-bpe",
+    ((_split_regex(r"\p{N}{1,3}"), "bytes"), False): "smaug-bpe",
 }
 
 
 @dataclass(frozen=True)
 class Splitting:
+    """The llama.cpp tokenizer that matches a vocabulary, and the known differences from it."""
+
     model: str
+    """The tokenizer type: `gpt2` for byte-level BPE, or `llama` for SentencePiece-style."""
     pre: str
+    """The name of the pre-tokenizer."""
     space_prefix: bool = False
     nfc: bool = False
-    """llama.cpp does not normalize."""
+    """Whether the tokenizer applies NFC, which llama.cpp does not."""
     metaspace: bool = False
     """Whether the prefix follows Metaspace's rule, which llama.cpp lacks."""
 
 
-def no_match(what: str) -> WorkbenchError:
+def tokenizer_mismatch(what: str) -> WorkbenchError:
+    """Returns the error for a tokenizer feature that llama.cpp cannot reproduce."""
     return WorkbenchError(f"llama.cpp would tokenize differently: it has no match for {what}.")
 
 
 def find_splitting(vocabulary: Vocabulary) -> Splitting:
+    """Returns the llama.cpp tokenizer for a vocabulary, or raises if none matches exactly."""
     pipeline = vocabulary.pipeline
-    known = (
-        [{"type": "NFC"}] if pipeline.byte_level else [{"type": "NFC"}, PREPEND_MARKER, MARK_SPACES]
-    )
+    known: list[dict[str, Any]] = [_NFC]
+    if not pipeline.byte_level:
+        known += [PREPEND_MARKER, MARK_SPACES]
     for normalizer in pipeline.normalizer:
         if normalizer not in known:
-            raise no_match(f"the normalizer {normalizer['type']}")
-    nfc = known[0] in pipeline.normalizer
+            raise tokenizer_mismatch(f"the normalizer {normalizer['type']}")
+    nfc = _NFC in pipeline.normalizer
     if not pipeline.byte_level:
         return _sentencepiece(vocabulary, nfc)
     ignore_merges = pipeline.bpe["ignore_merges"]
     pre = _BYTE_LEVEL.get((tuple(map(_describe, pipeline.pre_tokenizer)), ignore_merges))
     if pre is None:
         split = json.dumps(pipeline.pre_tokenizer, ensure_ascii=False)
-        raise no_match(f"the pre-tokenizer {split}{' with ignore_merges' * ignore_merges}")
+        suffix = " with ignore_merges" if ignore_merges else ""
+        raise tokenizer_mismatch(f"the pre-tokenizer {split}{suffix}")
     return Splitting("gpt2", pre, nfc=nfc)
 
 
 def _describe(part: dict[str, Any]) -> str:
+    """Returns a pre-tokenizer's label in the keys of `_BYTE_LEVEL`."""
     match part:
         case {"type": "ByteLevel", "add_prefix_space": False}:
             return "bytes and regex" if part.get("use_regex", True) else "bytes"
@@ -83,22 +94,26 @@ def _describe(part: dict[str, Any]) -> str:
 
 
 def _sentencepiece(vocabulary: Vocabulary, nfc: bool) -> Splitting:
+    """Matches a SentencePiece-style vocabulary to llama.cpp's `llama` tokenizer, or raises."""
     pipeline = vocabulary.pipeline
     if not pipeline.bpe["byte_fallback"] or len(vocabulary.byte_ids) < 256:
-        raise no_match("a SentencePiece-style tokenizer without all 256 byte pieces")
+        raise tokenizer_mismatch("a SentencePiece-style tokenizer without all 256 byte pieces")
     if pipeline.bpe["ignore_merges"]:
-        raise no_match("ignore_merges in a SentencePiece-style tokenizer")
+        raise tokenizer_mismatch("ignore_merges in a SentencePiece-style tokenizer")
     merged = [vocabulary.pieces[id_] for id_ in set(vocabulary.merges[:, 2].tolist())]
     for part in pipeline.pre_tokenizer:
-        if not _changes_nothing(part, merged):
-            raise no_match(f"the pre-tokenizer {json.dumps(part, ensure_ascii=False)}")
+        if not _is_redundant(part, merged):
+            raise tokenizer_mismatch(f"the pre-tokenizer {json.dumps(part, ensure_ascii=False)}")
     prepends = PREPEND_MARKER in pipeline.normalizer
     prefixed = pipeline != pipeline.without_prefix()
     return Splitting("llama", "default", prefixed, nfc, metaspace=prefixed and not prepends)
 
 
-def _changes_nothing(part: dict[str, Any], merged: list[str]) -> bool:
-    """llama.cpp does not split here, which is the same where no merge crosses a split."""
+def _is_redundant(part: dict[str, Any], merged: list[str]) -> bool:
+    """Returns whether leaving out this pre-tokenizer, as llama.cpp does, gives the same ids.
+
+    It does if none of the `merged` tokens spans a point at which the pre-tokenizer splits text.
+    """
     match part:
         case {"type": "Metaspace", "split": False} | {"type": "Split", "pattern": {"String": " "}}:
             return True

@@ -1,4 +1,4 @@
-"""The `extend` step: its options. `merges.py` finds the merges."""
+"""Defines the `extend` step. `merges.py` learns the merges."""
 
 from typing import ClassVar
 
@@ -25,6 +25,7 @@ class Extend(Step):
         source.check_editable()
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
+        """Appends the new tokens, each with the mean row of the old tokens that it encodes to."""
         from workbench_plugins.extend.merges import extended
 
         old = subject.vocabulary
@@ -33,10 +34,12 @@ class Extend(Step):
         context.record(new_merges=merges, new_tokens=len(vocabulary) - len(old))
         if merges < self.count:
             context.note(f"The corpus has only {merges:,} merges that recur often enough.")
-        pieces = old.encode_bytes(vocabulary.token_bytes[len(old) :])
-        return subject.replace_vocabulary(vocabulary, [*([i] for i in range(len(old))), *pieces])
+        sources = [[id_] for id_ in range(len(old))]
+        sources += old.encode_bytes(vocabulary.token_bytes[len(old) :])
+        return subject.replace_vocabulary(vocabulary, sources)
 
 
 @hookimpl
 def workbench_steps() -> list[type[Step]]:
+    """Lists this plugin's steps."""
     return [Extend]

@@ -1,4 +1,4 @@
-"""The built-in steps that give a model another tokenizer, and their options."""
+"""Defines the built-in steps that give a model another tokenizer."""
 
 from typing import ClassVar, Literal
 
@@ -73,4 +73,5 @@ class OmpInit(DonorTransplant):
 
 @hookimpl
 def workbench_steps() -> list[type[Step]]:
+    """Lists this plugin's steps."""
     return [FvtInit, RandomInit, OmpInit]

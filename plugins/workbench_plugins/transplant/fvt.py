@@ -4,7 +4,7 @@ from workbench import Context, Subject, Target
 
 
 def fvt(target: Target, context: Context, *, exact_bytes: bool) -> Subject:
-    """Gives each token the mean row of the old subwords that it encodes to."""
+    """Returns the transplanted model, with the mean row of its old subwords for each token."""
     raw_bytes = target.vocabulary.fallback_ids - target.specials.keys()
     not_text = raw_bytes | target.specials.keys()
     lengths = [len(ids) for id_, ids in enumerate(target.subwords) if id_ not in not_text]

@@ -1,7 +1,7 @@
 """`omp-init`: transplantation by orthogonal matching pursuit (Goddard and Fernandes Neto, 2025).
 
 A new token is a sparse mix of shared tokens in the donor's embedding. The same mix of the model's
-own rows gives its row.
+rows for those tokens gives its row.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from workbench_plugins.transplant.pursuit import pursue
 
 
 def omp(subject: Subject, target: Target, context: Context, donor: Source, k: int) -> Subject:
-    """Gives each new token a mix of `k` shared rows."""
+    """Returns the transplanted model, with a mix of `k` shared rows for each new token."""
     embedding, head = read_embeddings(donor)  # Each [donor tokens, donor hidden].
     donor_rows = min(target.given_size, len(embedding))
     shared = [id_ for id_ in target.shared if id_ < donor_rows]
@@ -26,7 +26,8 @@ def omp(subject: Subject, target: Target, context: Context, donor: Source, k: in
     # An untied donor's head gives the mixes for the model's head and output bias.
     for_head = {name for name in subject.table_names if subject.weight(name).ndim == 1}
     for_head |= {subject.head_name} - {subject.embedding_name}
-    for_head = set() if head is embedding else for_head
+    if head is embedding:
+        for_head = set()
     rows: dict[str, Table] = {}
     for table, names in ((embedding, set(subject.table_names) - for_head), (head, for_head)):
         if not (names and new):
@@ -34,9 +35,8 @@ def omp(subject: Subject, target: Target, context: Context, donor: Source, k: in
         old_rows = {name: _rows(subject.weight(name), old_ids) for name in names}  # [shared, ...]
         batches: dict[str, list[Tensor]] = {name: [] for name in names}
         done = 0
-        for atoms, weights in pursue(
-            _rows(table, new), _rows(table, shared), k
-        ):  # Each [batch, k].
+        mixes = pursue(_rows(table, new), _rows(table, shared), k)
+        for atoms, weights in mixes:  # Each [batch, k].
             for name in names:
                 batches[name].append(torch.einsum("tk,tk...->t...", weights, old_rows[name][atoms]))
             done += len(atoms)

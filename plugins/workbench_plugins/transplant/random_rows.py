@@ -4,7 +4,7 @@ import numpy as np
 
 from workbench import Context, Subject, Table, Target, float_blocks, mean_row
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024  # Bounds the float32 temporaries. Chosen by hand.
 
 
 def random_rows(target: Target, context: Context, *, keep_shared: bool) -> Subject:
@@ -18,6 +18,7 @@ def random_rows(target: Target, context: Context, *, keep_shared: bool) -> Subje
     generator = np.random.default_rng([context.seed, context.stage])
 
     def draw(table: Table, count: int) -> Table:
+        """Samples `[count, hidden]` rows, with the per-dimension mean and deviation of `table`."""
         mean = mean_row(table)  # [hidden]
         squares = sum(np.square(block - mean).sum(axis=0) for block in float_blocks(table))
         deviation = np.sqrt(squares / len(table))  # [hidden]

@@ -1,4 +1,4 @@
-"""Fitting a target tokenizer to a model: the right special tokens, and no new way to lose text."""
+"""Adapts a target tokenizer to a model: sets its special tokens, and keeps it from losing text."""
 
 import re
 from collections.abc import Callable
@@ -24,7 +24,7 @@ def fit_target(given: Vocabulary, source: Vocabulary, specials: str, note: Note)
     target = _with_every_byte(given, source, note)
     if specials == "carry":
         target = _with_specials_of(source, target)
-    elif "model_max_length" in source.settings:  # The context belongs to the model.
+    elif "model_max_length" in source.settings:  # The context length is the model's.
         length = {"model_max_length": source.settings["model_max_length"]}
         target = replace(target, settings=target.settings | length)
     pipeline = _without_new_normalizers(target.pipeline, source.pipeline, note)
@@ -43,6 +43,7 @@ def fit_target(given: Vocabulary, source: Vocabulary, specials: str, note: Note)
 
 
 def _with_every_byte(target: Vocabulary, source: Vocabulary, note: Note) -> Vocabulary:
+    """Appends byte tokens, if the target lacks a byte that the source can encode."""
     if not set(target.missing_bytes) - set(source.missing_bytes):
         return target
     pipeline = target.pipeline
@@ -56,6 +57,7 @@ def _with_every_byte(target: Vocabulary, source: Vocabulary, note: Note) -> Voca
 
 
 def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
+    """Gives the target the source's special tokens, roles, chat templates and settings."""
     # Some tokenizers list runs of white space as added tokens. Those are only text.
     carried = {
         piece: source.added[piece]
@@ -76,17 +78,19 @@ def _with_specials_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
 
 
 def _without_new_normalizers(target: Pipeline, source: Pipeline, note: Note) -> Pipeline:
-    harmless = [*source.normalizer, PREPEND_MARKER, MARK_SPACES]
-    if dropped := [part["type"] for part in target.normalizer if part not in harmless]:
+    """Drops the target's normalizers that would change text which the source preserves."""
+    allowed = [*source.normalizer, PREPEND_MARKER, MARK_SPACES]
+    dropped = [part["type"] for part in target.normalizer if part not in allowed]
+    if dropped:
         note(
             f"The target's normalizer ({', '.join(dropped)}) is left out, "
             "as it changes text that the model keeps."
         )
-    return replace(target, normalizer=[part for part in target.normalizer if part in harmless])
+    return replace(target, normalizer=[part for part in target.normalizer if part in allowed])
 
 
 def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
-    """Restate Metaspace, which loses a leading space, as Prepend and Replace, which do not."""
+    """Rewrites Metaspace, which loses a leading space, as Prepend and Replace, which do not."""
     prefixed = pipeline != pipeline.without_prefix()
     normalizer = [part for part in pipeline.normalizer if part not in (PREPEND_MARKER, MARK_SPACES)]
     pre_tokenizer = [
@@ -94,17 +98,17 @@ def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
         for part in pipeline.pre_tokenizer
         if part["type"] != "Metaspace" or part.get("split", True)
     ]
-    named = [piece for piece in added if piece.strip(WORD_MARKER)]
+    non_space = [piece for piece in added if piece.strip(WORD_MARKER)]
     decoder: list[dict[str, Any]] = [
         {"type": "Replace", "pattern": {"String": WORD_MARKER}, "content": " "},
-        # In an added token, such as DeepSeek's EOS, the marker is only spelling.
+        # In an added token, such as DeepSeek's EOS, the marker is literal and not a space.
         *(
             {
                 "type": "Replace",
                 "pattern": {"String": piece.replace(WORD_MARKER, " ")},
                 "content": piece,
             }
-            for piece in named
+            for piece in non_space
             if WORD_MARKER in piece
         ),
         {"type": "ByteFallback"},
@@ -113,8 +117,8 @@ def _exact_sentencepiece(pipeline: Pipeline, added: list[str]) -> Pipeline:
     if prefixed:
         normalizer.append(PREPEND_MARKER)
         decoder.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    if prefixed and named:  # Prepend also puts a space after each added token.
-        tokens = "|".join(map(re.escape, named))
+    if prefixed and non_space:  # Prepend also puts a space after each added token.
+        tokens = "|".join(map(re.escape, non_space))
         decoder.append({"type": "Replace", "pattern": {"Regex": f"(?<={tokens}) "}, "content": ""})
     return replace(
         pipeline,

@@ -25,14 +25,17 @@ def special_sources(
     }
     stops = subject.stop_ids
     end = source.role_id("eos_token")
-    end = end if end in stops else min(stops, default=None)
+    if end not in stops:
+        end = min(stops, default=None)
     begin = source.role_id("bos_token")
-    begin = end if begin is None else begin
+    if begin is None:
+        begin = end
     if specials == "target" and target.chat_templates:
-        # In a chat, the model stops with the token that ends a turn in its own template.
+        # In a chat, the model stops with the token that ends a turn in its chat template.
         template = source.chat_templates.get("default", "")
         turn_ends = [id_ for id_ in sorted(stops) if source.pieces[id_] in template]
-        end = end if end in turn_ends else next(iter(turn_ends), end)
+        if turn_ends and end not in turn_ends:
+            end = turn_ends[0]
     for role, row in (("eos_token", end), ("bos_token", begin)):
         id_ = given.role_id(role)
         if id_ is None or row is None:
@@ -42,7 +45,8 @@ def special_sources(
         if not sources.get(id_) or (must_stop and sources[id_][0] not in stops):
             sources[id_] = [row]
     for piece, text in special_text.items():
-        sources[target.ids[piece]] = (
-            [source.ids[text]] if text in source.added else source.encode_inside([text])[0]
-        )
+        if text in source.added:
+            sources[target.ids[piece]] = [source.ids[text]]
+        else:
+            sources[target.ids[piece]] = source.encode_inside([text])[0]
     return sources

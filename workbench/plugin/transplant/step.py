@@ -1,4 +1,4 @@
-"""`Transplant` and `DonorTransplant`: steps that swap in a tokenizer, and leave the rows open."""
+"""Defines the base classes of steps that swap in a tokenizer. A subclass initializes the rows."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
 
 def _source_or_training(value: Any, info: ValidationInfo) -> Source | Training:
+    """Parses the `tokenizer` option: a mapping is a `Training`, and anything else a `Source`."""
     kind = Training if isinstance(value, dict | Training) else Source
     return kind.model_validate(value, context=info.context)
 
 
 class _Origin(Step):
-    """Fields stand in the order of their classes, and a form should start with this one."""
+    """The base of the classes that declare where the target tokenizer comes from.
+
+    They are separate classes because pydantic orders fields by class, and a form should start with
+    this field.
+    """
 
     @property
     @abstractmethod
@@ -33,6 +38,8 @@ class _Origin(Step):
 
 
 class _Tokenizer(_Origin):
+    """Declares the `tokenizer` option."""
+
     tokenizer: Annotated[
         Source | Training,
         PlainValidator(_source_or_training, json_schema_input_type=Source | Training),
@@ -45,6 +52,8 @@ class _Tokenizer(_Origin):
 
 
 class _Donor(_Origin):
+    """Declares the `donor` option."""
+
     donor: Source = Field(description="The model whose tokenizer and embeddings are taken.")
 
     @property
@@ -66,7 +75,7 @@ class _Swap(_Origin):
 
     @abstractmethod
     def initialize(self, subject: "Subject", target: "Target", context: Context) -> "Subject":
-        """Gives the model with the target's vocabulary, by one of the target's `with_` methods."""
+        """Returns the model with the target's vocabulary, built by a `Target.with_` method."""
 
     @cached_property
     def given(self) -> "Vocabulary | None":
@@ -77,6 +86,7 @@ class _Swap(_Origin):
         return load_vocabulary(origin.path) if isinstance(origin, Source) else None
 
     def _read_target(self, source: "Vocabulary", context: Context) -> "Vocabulary":
+        """Loads the target tokenizer, or trains it."""
         if isinstance(self.origin, Training):
             from workbench.plugin.transplant.train import train_target
 
@@ -90,6 +100,7 @@ class _Swap(_Origin):
         return fit_target(self.given or vocabulary, vocabulary, self.specials, note=lambda _: None)
 
     def check(self, source: "Subject", vocabulary: "Vocabulary") -> None:
+        """Raises if the target has no EOS, or if `special_text` or `rows` does not suit it."""
         source.check_editable()
         target = self.given or vocabulary
         if "eos_token" not in target.roles and self.specials == "target":
@@ -103,8 +114,10 @@ class _Swap(_Origin):
                 raise WorkbenchError(f"special_text: the target has no {piece!r}.{hint}")
             if not vocabulary.encode_inside([text])[0]:
                 raise WorkbenchError(f"special_text: the text for {piece!r} gives no token.")
-        if self.rows and self.given and self.rows < (size := len(self.foresee(vocabulary))):
-            raise WorkbenchError(f"rows is {self.rows:,}, but there will be {size:,} tokens.")
+        if self.rows and self.given:
+            size = len(self.foresee(vocabulary))
+            if self.rows < size:
+                raise WorkbenchError(f"rows is {self.rows:,}, but there will be {size:,} tokens.")
 
     def run(self, subject: "Subject", context: Context) -> "Subject":
         from workbench.plugin.transplant.fitting import fit_target

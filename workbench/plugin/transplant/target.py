@@ -14,7 +14,10 @@ from workbench.tokenizer.vocabulary import Vocabulary
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Each token is special, shared or new. The `with_` methods settle the special ones."""
+    """The new vocabulary of a transplant, in which each token is special, shared or new.
+
+    The `with_` methods build the transplanted model, and set the special tokens' rows themselves.
+    """
 
     vocabulary: Vocabulary
     given_size: int
@@ -52,9 +55,9 @@ class Target:
         ids: Sequence[int] | None = None,
         how: str = "computed",
     ) -> Subject:
-        """Gives the transplanted model. Shared tokens keep their rows.
+        """Returns the transplanted model. Shared tokens keep their rows.
 
-        `rows_for` gets each name of `Subject.table_names`, and gives that table's rows for `ids`,
+        `rows_for` gets each name of `Subject.table_names`, and returns that table's rows for `ids`,
         by default `new_ids`: `[len(ids), ...]`. Any other token gets the mean of its subwords.
         """
         ids = self.new_ids if ids is None else ids
@@ -75,7 +78,7 @@ class Target:
         fill: Callable[[Table, int], Table] | None = None,
         how: str = "the mean of all rows",
     ) -> Subject:
-        """Gives the transplanted model, in which each token has the mean row of its old ids.
+        """Returns the transplanted model, in which each token has the mean row of its old ids.
 
         Tokens without any share the mean of all rows, or get theirs from `fill(old_table, count)`.
         """
@@ -88,7 +91,7 @@ class Target:
     def _explain(
         self, sources: Sequence[list[int]], fill: str, computed: Mapping[int, str]
     ) -> None:
-        """Tells the vocabulary view where each token's row came from."""
+        """Records where each token's row came from, for the vocabulary view."""
         by_count = (fill, "copied", "the mean of its old pieces")
         rows = (computed.get(i) or by_count[min(len(ids), 2)] for i, ids in enumerate(sources))
         reasons = [f"in the new tokenizer; its row is {row}" for row in rows]

@@ -1,4 +1,4 @@
-"""Training a target tokenizer. It has the model's own pipeline and special tokens.
+"""Trains a target tokenizer, with the model's pipeline and special tokens.
 
 So it splits text as the model is used to, and exports to GGUF wherever the model does.
 """
@@ -18,19 +18,22 @@ from workbench.tokenizer.recurrence import with_recurring_merges
 from workbench.tokenizer.spelling import WORD_MARKER
 from workbench.tokenizer.vocabulary import Vocabulary
 
-_LONGEST_TOKEN = 32
-_LEAST_COUNT = 2
-_ALPHABET_SHARE = 0.5
+# Chosen by hand.
+_MAX_TOKEN_LENGTH = 32
+_MIN_COUNT = 2
+_ALPHABET_SHARE = 0.5  # At most this share of the learned tokens are single characters.
 
 
 def train_target(training: Training, source: Vocabulary, context: Context) -> Vocabulary:
+    """Trains a BPE vocabulary of up to `training.size` tokens on the corpus."""
     pipeline = source.pipeline
     every_byte = list(map(source.byte_piece, range(256)))
     start = source.subset(map(source.ids.__getitem__, source.added_pieces)).appended(every_byte)
     if training.size <= len(start) + 1:
         raise WorkbenchError(f"size must be above {len(start) + 1}: the bytes and special tokens.")
 
-    # The trainer holds every distinct word. The sample is fixed, since `fvt-init` takes no seed.
+    # A sample bounds the memory, as the trainer holds every distinct word. Its seed is fixed, since
+    # `fvt-init` takes no seed.
     excerpts = draw_excerpts(context.documents(training.train), 0, CHARACTERS_FOR_MERGES)
     texts = [excerpt.text for excerpt in excerpts]
     tokenizer = Tokenizer(models.BPE())
@@ -45,11 +48,11 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
             start, pipeline=replace(pipeline, bpe=pipeline.bpe | {"byte_fallback": True})
         )
     trainer = trainers.BpeTrainer(
-        vocab_size=training.size * 5 // 4,  # Some of its merges may be passed over.
-        min_frequency=_LEAST_COUNT,
+        vocab_size=training.size * 5 // 4,  # Some of its merges may be skipped.
+        min_frequency=_MIN_COUNT,
         initial_alphabet=alphabet,
         limit_alphabet=len(alphabet),
-        max_token_length=_LONGEST_TOKEN,
+        max_token_length=_MAX_TOKEN_LENGTH,
         show_progress=False,
     )
     context.progress("training the tokenizer")
@@ -65,24 +68,31 @@ def train_target(training: Training, source: Vocabulary, context: Context) -> Vo
 
 
 def _word_splitter(source: Vocabulary) -> pre_tokenizers.PreTokenizer:
-    """SentencePiece splits only while it trains. No token then crosses a split by itself."""
+    """Returns a pre-tokenizer that splits text into words, numbers, punctuation and spaces.
+
+    As in SentencePiece, it is used only in training: no learned token spans two such parts, so the
+    finished tokenizer needs no split. Digit runs are no longer than in the source's tokens.
+    """
     runs = regex.findall(rb"\d+", b" ".join(source.token_bytes[i] for i in source.merges[:, 2]))
     digits = max(map(len, runs), default=1)
     word = rf"{WORD_MARKER}?[\p{{L}}\p{{M}}]+|\p{{N}}{{1,{digits}}}"
-    signs = rf"{WORD_MARKER}?[^\p{{L}}\p{{M}}\p{{N}}\s{WORD_MARKER}]+"
+    punctuation = rf"{WORD_MARKER}?[^\p{{L}}\p{{M}}\p{{N}}\s{WORD_MARKER}]+"
     spaces = rf"{WORD_MARKER}+(?![^{WORD_MARKER}])|\s"
     return pre_tokenizers.Sequence(
         [
             pre_tokenizers.Metaspace(prepend_scheme="never", split=False),
-            pre_tokenizers.Split(Regex(f"{word}|{signs}|{spaces}"), "isolated"),
+            pre_tokenizers.Split(Regex(f"{word}|{punctuation}|{spaces}"), "isolated"),
         ]
     )
 
 
-def _alphabet(texts: list[str], most: int) -> list[str]:
-    """Rarer characters, and line ends as in SentencePiece, fall back on their bytes."""
+def _alphabet(texts: list[str], limit: int) -> list[str]:
+    """Returns the word marker and up to `limit` frequent characters, which each get a token.
+
+    Rarer characters, and line ends as in SentencePiece, fall back on their bytes.
+    """
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(text)
-    common = (c for c, n in counts.most_common(most) if n >= _LEAST_COUNT and not c.isspace())
+    common = (c for c, n in counts.most_common(limit) if n >= _MIN_COUNT and not c.isspace())
     return sorted({WORD_MARKER, *common})
