@@ -22,6 +22,9 @@ DOCUMENTS = ["Zażółć\n  gęślą", "two"]
     [
         ("a.txt", "Zażółć\n  gęślą\n\ntwo\n"),
         ("a.TXT", "\ufeff\r\nZażółć\r\n  gęślą\r\n \r\n\r\ntwo"),
+        ("news.pl", "Zażółć\r\n  gęślą\r\n\r\ntwo"),
+        ("opus.so", "Zażółć\n  gęślą\n\ntwo\n"),
+        ("opus.pt", "Zażółć\n  gęślą\n\ntwo\n"),
         ("a.jsonl", '{"text": "Zażółć\\n  gęślą"}\n{"text": "two"}\n'),
         ("a.JSONL", '\ufeff{"Text": "Zażółć\\n  gęślą"}\r\n\r\n{"text": null}\r\n{"text": "two"}'),
         ("a.csv", 'id,text\n1,"Zażółć\n  gęślą"\n2,two\n'),
@@ -64,6 +67,14 @@ def test_folders_and_globs_are_sorted_and_skip_hidden_files(tmp_path):
         ("a.csv", b"id,text\n1,a\nb", r"a\.csv:3: this row ends before"),
         ("a.csv", b"text,text\n1,a", "two columns are named"),
         ("a.csv", b"id,type,body\n1,text,a\n2,image,b", r"a\.csv:1: no 'text' field"),
+        ("a.csv", b"type,content\nimage,a\ntext,b\nimage,c", r"a\.csv:1: no 'text' field"),
+        ("a.csv", b",type,content\n0,text,a\n1,image,b", r"a\.csv:1: no 'text' field"),
+        ("a.jl", b'{"body": "a"}\n{"body": "b"}', r"a\.jl:1: no 'text' field"),
+        (
+            "a.jsonl",
+            b'{"messages": [{"role": "user", "content": [{"type": "text"}]}]}',
+            "text part",
+        ),
         ("a.tsv", b'n\ttext\nA\t"Go.\nB\tNow."', r"a\.tsv:2: a quotation mark here takes in"),
         ("a.txt", b"Title\n" + b"1\ta\n" * 9, r"a\.txt:1: most lines have a number"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
@@ -175,6 +186,9 @@ def lines_of(records):
     ("name", "content"),
     [
         ("wiki_00", lines_of(RECORDS)),
+        ("items.jl", lines_of(RECORDS)),
+        ("wiki.pl", lines_of(RECORDS)),
+        ("wiki.cs", lines_of(RECORDS)),
         ("dump.txt", "\n" + lines_of(RECORDS)),
         ("array.json", json.dumps(RECORDS, indent=2)),
         ("array.jsonl", json.dumps(RECORDS)),
@@ -225,6 +239,12 @@ def test_records_that_cannot_be_read_say_why(tmp_path, name, content, message):
         {"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A b"}]},
         {
             "messages": [
+                {"role": "user", "content": [{"type": "tool_result", "content": [{"text": "Q"}]}]},
+                {"role": "assistant", "content": [{"type": "text", "content": "A b"}]},
+            ]
+        },
+        {
+            "messages": [
                 {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Q"}]},
                 {
                     "role": "assistant",
@@ -273,3 +293,24 @@ def test_text_that_is_missing_from_a_folder_is_refused_by_name(tmp_path, content
     broken.write_bytes(content) if content else broken.symlink_to("gone.txt")
     with pytest.raises((ValidationError, WorkbenchError), match=rf"b\.txt.*{message}"):
         list(Corpus(tmp_path).documents())
+
+
+def test_documentation_and_libraries_beside_a_corpus_are_left_out(tmp_path):
+    names = ["README_pl.md", "README.html", "LICENSE-CC-BY", "SOURCES.md", "MD5SUMS", "download.sh"]
+    for name in [*names, "license_1.txt"]:
+        (tmp_path / name).write_text(name)
+    (tmp_path / "library.so").write_bytes(b"\x7fELF\0")
+    assert list(Corpus(tmp_path).documents()) == ["license_1.txt"]
+
+
+def test_source_code_is_read_as_it_stands(tmp_path):
+    files = {
+        "a.cs": "using System;\r\nclass A {}",
+        "b.pl": "my $a = 1;\r\nprint $a;",
+        "build.sh": "make",
+        "c.js": '{"name": "c"}',
+        "download.sh": "curl",
+    }
+    for name, code in files.items():
+        (tmp_path / name).write_bytes(code.encode())
+    assert list(Corpus(tmp_path).documents()) == list(files.values())

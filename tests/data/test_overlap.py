@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import textwrap
 from typing import ClassVar
 
 import pytest
@@ -10,7 +11,9 @@ from pydantic import BaseModel
 
 import tiny
 import truth
-from workbench import Corpus, Step, WorkbenchError
+from workbench import Corpus, Step, WorkbenchError, draw_excerpts
+from workbench.data.overlap import EvaluationText
+from workbench.data.records import Chat
 from workbench.recipe.document import RecipeDocument
 from workbench.run import runner
 from workbench.run.plan import prepare
@@ -143,3 +146,74 @@ def test_a_secret_in_few_documents_becomes_no_token(run, tokenizers, tmp_path, s
 
     assert all(secret in new_tokens(min_documents=1) for secret in ("wyzz", "vxkq"))
     assert not any(part in new_tokens() for part in ("wyz", "zzl", "vxk", "kqj"))
+
+
+def without_overlap(corpus, evaluation):
+    overlap = EvaluationText(evaluation).overlap(corpus)
+    return [text for text in overlap.remove_from(iter(corpus)) if text.strip()]
+
+
+def chat(*turns, system=None):
+    messages = [{"role": "system", "content": system}] if system else []
+    return Chat(messages + [{"role": "user", "content": turn} for turn in turns])
+
+
+@pytest.mark.parametrize("as_chats", [False, True])
+def test_a_passage_with_many_questions_is_no_boilerplate(as_chats):
+    passages = [" ".join(sentences(seed, 4)) for seed in range(16)]
+    evaluation = [f"{p}\n{q}" for n, p in enumerate(passages) for q in sentences(100 + n, 12)]
+    copies = [chat(text, system="Be brief.") for text in evaluation] if as_chats else evaluation
+    training = sentences(99, 300)
+    assert without_overlap(copies + training, evaluation) == training
+
+
+def test_a_document_that_many_training_documents_quote_is_removed():
+    passage = " ".join(sentences(0, 4))
+    training = sentences(1, 300)
+    quoting = [chat(passage, question) for question in sentences(2, 12)]
+    assert without_overlap(quoting + training, [passage]) == training
+
+
+def test_wrapped_copies_are_removed():
+    texts = [f"Part {n}\n\n" + " ".join(sentences(n, 5, words=30)) for n in range(40)]
+    wrapped = [textwrap.fill(text, 72) for text in texts]
+    assert without_overlap(wrapped, texts[:20]) == wrapped[20:]
+    assert without_overlap(texts, wrapped[:20])[-20:] == texts[20:]
+
+
+@pytest.mark.parametrize(
+    "form", ["{}\t{}".format, lambda source, target: chat(f"Translate: {source}", target)]
+)
+def test_copies_in_a_column_or_behind_a_label_are_removed(form):
+    sources = sentences(0, 50, words=5)
+    corpus = list(map(form, sources, sentences(1, 50)))
+    left = without_overlap(corpus, sources[:20])
+    assert not any(source in text for source in sources[:20] for text in left)
+    assert left[-30:] == corpus[20:]
+
+
+@pytest.mark.parametrize("others", [0, 1000])
+def test_boilerplate_that_is_a_whole_evaluation_document_is_no_overlap(others):
+    greeting = ("Hello, I need some help with my account.", "Of course! How can I help you today?")
+    training = [chat(*greeting, text) for text in sentences(0, 300)] + sentences(2, others)
+    evaluation = [chat(*greeting, text) for text in sentences(1, 50)]
+    assert without_overlap(training, [*evaluation, chat(*greeting)]) == training
+
+
+def test_a_system_prompt_as_an_evaluation_paragraph_is_no_overlap():
+    prompt = "You are a helpful assistant for a bank, so answer briefly and politely."
+    training = [chat(text, system=prompt) for text in sentences(0, 300)]
+    assert without_overlap(training, [prompt, *sentences(1, 20)]) == training
+
+
+@pytest.mark.parametrize(
+    ("other_files", "padding", "count"), [(40, 0, 1), (2, 0, 3), (40, 2000, 3)]
+)
+def test_a_short_file_among_many_is_one_document(tmp_path, other_files, padding, count):
+    for number, text in enumerate(sentences(0, other_files)):
+        (tmp_path / f"{number}.txt").write_text(f"{text}\n\nA quoted paragraph")
+    paragraphs = [f"{text} vxkqjhunter" for text in sentences(1, 3)] + sentences(2, padding)
+    (tmp_path / "private.txt").write_text("\n\n".join(paragraphs))
+    excerpts = draw_excerpts(Corpus(tmp_path).documents(), 0)
+    assert len({e.document for e in excerpts if "vxkq" in e.text}) == count
+    assert len({e.document for e in excerpts if "quoted paragraph" in e.text}) == 1

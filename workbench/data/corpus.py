@@ -1,4 +1,4 @@
-"""Users' text: files, folders, globs and datasets, always streamed. `reading/` has the formats."""
+"""Defines `Corpus`, the option type that streams text from files, folders, globs and datasets."""
 
 import glob
 import os
@@ -25,20 +25,29 @@ from workbench.data import datasets, formats, plain
 from workbench.data.discovery import Found, scan, unreadable
 from workbench.data.overlap import Overlap
 
+# Both were chosen by hand.
 _CHECKED_EARLY = 300
+"""How many files of a source are checked when the option is validated."""
+_MANY_FILES = 30
+"""In a corpus of this many files, a short file counts as one document for `min_documents`."""
 
 
 def _split(source: str, base: Path) -> tuple[str, str]:
-    """The place and the field of `place#field`. A `#` may also be part of a path."""
-    place, mark, field = source.rpartition("#")
+    """Splits `location#field` in two. A `#` may also be part of a path."""
+    location, mark, field = source.rpartition("#")
     whole = not mark or "/" in field or absolute(source, base).exists()
-    return (source, "") if whole else (place, field)
+    return (source, "") if whole else (location, field)
 
 
-def _scan(place: str) -> Iterator[Found]:
-    if not place.startswith(datasets.PREFIX):
-        return scan(place)
-    folder = datasets.local_folder(place)
+def _field_suffix(field: str) -> str:
+    return f"#{field}" if field else ""
+
+
+def _scan(location: str) -> Iterator[Found]:
+    """Yields the local files of a path, a glob or a dataset."""
+    if not location.startswith(datasets.PREFIX):
+        return scan(location)
+    folder = datasets.local_folder(location)
     return scan(str(folder)) if folder else iter(())
 
 
@@ -51,22 +60,23 @@ def _skipped(found: Iterable[Found]) -> list[str]:
 
 
 def _resolve(source: str, info: ValidationInfo) -> str:
+    """Returns a source with an absolute path, after checking that its first files can be read."""
     base = base_folder(info)
-    place, field = _split(source, base)
-    suffix = f"#{field}" * bool(field)
-    if place.startswith(datasets.PREFIX):
+    location, field = _split(source, base)
+    suffix = _field_suffix(field)
+    if location.startswith(datasets.PREFIX):
         if "?" in field:
             raise ValueError("The field comes last, as in dataset:NAME?limit=5#FIELD.")
-        return datasets.resolve(place, base) + suffix
-    path = absolute(place, base)
+        return datasets.resolve(location, base) + suffix
+    path = absolute(location, base)
     exists = os.path.lexists(path)
-    resolved = str(path if exists else absolute(place, Path(glob.escape(str(base)))))
-    # A form validates at each key, and a path that is half typed can be `/`.
+    resolved = str(path if exists else absolute(location, Path(glob.escape(str(base)))))
+    # A form validates at each keystroke, and a path that is half typed can be `/`.
     found = list(islice(scan(resolved), _CHECKED_EARLY))
     if not found:
-        raise ValueError(f"'{place}' holds no files." if exists else no_such_path(path))
+        raise ValueError(f"'{location}' holds no files." if exists else no_such_path(path))
     if not _files(found) and len(found) < _CHECKED_EARLY:
-        raise ValueError(f"'{place}' holds no text, only {examples(_skipped(found), str)}.")
+        raise ValueError(f"'{location}' holds no text, only {examples(_skipped(found), str)}.")
     for file in _files(found):
         if problem := unreadable(file):
             raise ValueError(problem)
@@ -91,45 +101,48 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         return [str(source) if isinstance(source, Path) else source for source in sources]
 
     def excluding(self, find_overlap: Callable[["Corpus"], Overlap] | None) -> Self:
-        """A copy that leaves out the evaluation text which `find_overlap` finds in it."""
+        """Returns a copy that leaves out the evaluation text which `find_overlap` finds in it."""
         copy = self.model_construct(self.root)
         copy._find_overlap = find_overlap
         return copy
 
     def overlap(self) -> Overlap:
-        """The evaluation text that is left out."""
+        """Returns the evaluation text that is left out."""
         return self._find_overlap(self.excluding(None)) if self._find_overlap else Overlap()
 
     def files(self) -> list[Path]:
-        files = (file for place, _ in self._sources() for file in _files(_scan(place)))
+        """Returns the local files that are read, each once."""
+        files = (file for location, _ in self._sources() for file in _files(_scan(location)))
         return list(dict.fromkeys(files))
 
     def skipped(self) -> list[str]:
-        """What its folders and globs hold beside the text, each with the reason."""
-        places = (place for place, _ in self._sources() if not place.startswith(datasets.PREFIX))
-        return _skipped(chain.from_iterable(map(scan, places)))
+        """Returns the files that its folders and globs hold beside the text, with the reasons."""
+        locations = (
+            location for location, _ in self._sources() if not location.startswith(datasets.PREFIX)
+        )
+        return _skipped(chain.from_iterable(map(scan, locations)))
 
     def pinned(self) -> Self:
-        """The same corpus, with each dataset on the hub tied to its present commit."""
-        return self.model_construct(
-            [
-                datasets.pinned(place) + f"#{field}" * bool(field)
-                if place.startswith(datasets.PREFIX)
-                else source
-                for source, (place, field) in zip(self.root, self._sources(), strict=True)
-            ]
-        )
+        """Returns the same corpus, with each dataset on the hub pinned to its present commit."""
+        sources = []
+        for source, (location, field) in zip(self.root, self._sources(), strict=True):
+            if location.startswith(datasets.PREFIX):
+                sources.append(datasets.pinned(location) + _field_suffix(field))
+            else:
+                sources.append(source)
+        return self.model_construct(sources)
 
     def documents(self) -> Iterator[str]:
-        """Each record, row or numbered sentence, and each paragraph of plain text."""
-        return self._read(plain.paragraphs)
+        """Yields each record, row or numbered sentence, and each paragraph of plain text."""
+        many_files = len(self.files()) >= _MANY_FILES
+        return self._read(plain.paragraphs_by_file if many_files else plain.paragraphs)
 
     def running_text(self) -> Iterator[str]:
-        """The same text with all its white space, for counting tokens."""
+        """Yields the same text with all its white space, for counting tokens."""
         return self._read(plain.blocks)
 
     def sample(self, count: int) -> list[str]:
-        """The first documents of each file, in shares as equal as the files' lengths allow."""
+        """Returns `count` documents from the starts of the files, in shares as equal as can be."""
         readers = self._readers(plain.paragraphs)
         if len(readers) > count:  # Files from all over the folder come first.
             spread = [number * len(readers) // count for number in range(count)]
@@ -152,6 +165,7 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         return (_split(source, Path.cwd()) for source in self.root)
 
     def _read(self, read_plain: formats.PlainReader) -> Iterator[str]:
+        """Yields the texts of all sources, without evaluation text."""
         overlap = self.overlap()
         texts = chain.from_iterable(read() for read in self._readers(read_plain))
         problem = "there is no text in it."
@@ -162,6 +176,7 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
         return self._not_empty(overlap.remove_from(texts), problem)
 
     def _not_empty(self, texts: Iterable[str], problem: str) -> Iterator[str]:
+        """Yields the texts that are not blank, and raises `problem` if there is none."""
         empty = True
         for text in filter(str.strip, texts):
             empty = False
@@ -170,13 +185,13 @@ class Corpus(RootModel[list[Annotated[str, Field(min_length=1), AfterValidator(_
             raise WorkbenchError(f"{', '.join(self.root)}: {problem}")
 
     def _readers(self, read_plain: formats.PlainReader) -> list[Callable[[], Iterator[str]]]:
-        """A function that reads each file or dataset. A file that is named twice gets one."""
+        """Returns a reader for each file or dataset. A file that is named twice gets only one."""
         readers: dict[object, Callable[[], Iterator[str]]] = {}
-        for place, field in self._sources():
-            if place.startswith(datasets.PREFIX):
-                readers[place, field] = partial(datasets.stream, place, field)
+        for location, field in self._sources():
+            if location.startswith(datasets.PREFIX):
+                readers[location, field] = partial(datasets.stream, location, field)
                 continue
-            for file in _files(scan(place)):
+            for file in _files(scan(location)):
                 if problem := unreadable(file):
                     raise WorkbenchError(problem)
                 read = partial(formats.read_file, file, field, read_plain)

@@ -1,4 +1,4 @@
-"""Hugging Face datasets, streamed: `dataset:NAME?name=CONFIG&split=train&limit=N#FIELD`."""
+"""Streams Hugging Face datasets: `dataset:NAME?name=CONFIG&split=train&limit=N#FIELD`."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -13,12 +13,12 @@ from workbench.data.records import text_of
 
 PREFIX = "dataset:"
 _KEYS = ("name", "split", "revision", "data_dir", "limit")
-# Many have no end that a step could wait for.
+# Many datasets are too large to read whole. The limit was chosen by hand.
 _DEFAULTS = {"split": "train", "limit": "100000"}
 
 
 def resolve(source: str, base: Path) -> str:
-    """The same source with its defaults written out."""
+    """Checks a source, and returns it with its defaults written out."""
     if find_spec("datasets") is None:
         raise ValueError("Datasets need an extra: pip install 'vocab-workbench[datasets]'")
     name, settings = _parse(source)
@@ -35,11 +35,14 @@ def resolve(source: str, base: Path) -> str:
 
 
 def local_folder(source: str) -> Path | None:
-    return path if (path := Path(_parse(source)[0])).is_absolute() else None
+    """Returns the folder of a resolved source, or None for a dataset on the hub."""
+    name, _ = _parse(source)
+    path = Path(name)
+    return path if path.is_absolute() else None
 
 
 def pinned(source: str) -> str:
-    """The same source, with the commit that a hub name stands for now as its revision."""
+    """Returns the same source, with the dataset's present commit on the hub as its revision."""
     if local_folder(source):
         return source
     from huggingface_hub import dataset_info
@@ -53,6 +56,7 @@ def pinned(source: str) -> str:
 
 
 def stream(source: str, wanted: str) -> Iterator[str]:
+    """Yields the text in the `wanted` field of each row, up to the source's limit."""
     from datasets import disable_progress_bars, load_dataset
 
     disable_progress_bars()
@@ -64,10 +68,11 @@ def stream(source: str, wanted: str) -> Iterator[str]:
             yield text_of(record, wanted, f"{name}, row {number}")
     except WorkbenchError:
         raise
-    except Exception as error:  # Each format and each transport has errors of its own.
+    except Exception as error:  # Each format and each transport raises different errors.
         raise WorkbenchError(f"Cannot read the dataset {name}: {error}") from None
 
 
 def _parse(source: str) -> tuple[str, dict[str, str]]:
+    """Returns a source's dataset name, and its settings with the defaults filled in."""
     name, _, query = source.removeprefix(PREFIX).partition("?")
     return name.strip(), _DEFAULTS | dict(parse_qsl(query, keep_blank_values=True))

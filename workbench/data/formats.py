@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.common.errors import WorkbenchError
 from workbench.data import plain, records, tables
 from workbench.data.discovery import suffix_of
-from workbench.data.json_records import read_json_records, starts_with_record
+from workbench.data.json_records import is_text_record, read_json_records, starts_with_record
 
 PlainReader = Callable[[Path], Iterator[str]]
 _FieldReader = Callable[[Path, str], Iterator[str]]
@@ -34,19 +34,24 @@ def read_file(file: Path, field: str, read_plain: PlainReader) -> Iterator[str]:
 
 
 def has_fields(file: Path, field: str) -> bool:
+    """Returns whether a file holds records or rows, and not plain text."""
     return _field_reader(file, field) is not None
 
 
 def no_fields(file: Path, field: str) -> str:
+    """Returns the error message for a `#field` on a plain text file."""
     return f"{file} is plain text, so it has no field '{field}'."
 
 
 def _field_reader(file: Path, field: str) -> _FieldReader | None:
+    """Returns the reader for a file of records or rows, or None for plain text."""
     suffix = suffix_of(file)
-    if suffix in _BY_SUFFIX or plain.is_source_code(file):
-        return _BY_SUFFIX.get(suffix)
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
     lines = plain.first_lines(file)
-    # A title or a comment above the records then gets a message, and does not make them prose.
+    if plain.is_source_code(file):
+        return read_json_records if _are_json_lines(lines, field) else None
+    # A title or a comment above the records then causes an error, and does not make them prose.
     mostly_records = sum(map(starts_with_record, lines)) >= max(2, len(lines) / 2)
     if mostly_records or starts_with_record("".join(lines)):
         return read_json_records
@@ -56,3 +61,13 @@ def _field_reader(file: Path, field: str) -> _FieldReader | None:
     header = next(iter(lines), "").strip()
     names = re.findall(r"\w+", header) if _COLUMN_NAMES.fullmatch(header) else []
     return tables.column if suffix == ".tsv" or records.find_field(names, field) else None
+
+
+def _are_json_lines(lines: list[str], field: str) -> bool:
+    """Returns whether a file named like source code, such as `items.jl`, is JSON Lines.
+
+    The test is strict, since code may hold JSON too.
+    """
+    if len(lines) > 1 and all(map(starts_with_record, lines)):
+        return True
+    return bool(lines) and is_text_record(lines[0], field)

@@ -1,4 +1,4 @@
-"""Records in JSON: one a line, or all in one array. Both are streamed."""
+"""Streams records from JSON Lines, or from one JSON array."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import orjson
 
 from workbench.common.errors import WorkbenchError
 from workbench.common.files import open_text
-from workbench.data.records import LONGEST_RECORD, bounded_lines, text_of, too_long
+from workbench.data.records import LONGEST_RECORD, bounded_lines, find_field, text_of, too_long
 
 _CHUNK_CHARACTERS = 1 << 16
 _STARTS_WITH_RECORD = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
@@ -22,7 +22,19 @@ _LENIENT = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def starts_with_record(start: str) -> bool:
+    """Returns whether text starts like a JSON object, or like an array of them."""
     return bool(_STARTS_WITH_RECORD.match(start))
+
+
+def is_text_record(line: str, field: str) -> bool:
+    """Returns whether a line is a whole JSON object with the field, or with a default one."""
+    if not starts_with_record(line):
+        return False
+    try:
+        record = _LENIENT.decode(line.strip())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(record, dict) and find_field(record, field) is not None
 
 
 def read_json_records(path: Path, field: str) -> Iterator[str]:
@@ -35,13 +47,14 @@ def read_json_records(path: Path, field: str) -> Iterator[str]:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yields the line number and the value of each line of JSON Lines."""
     with open_text(path) as file:
         for number, line in enumerate(bounded_lines(file, path), 1):
             if not line.isspace():
                 yield number, _parse_line(line, f"{path}:{number}")
 
 
-def _parse_line(line: str, place: str) -> Any:
+def _parse_line(line: str, location: str) -> Any:
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError as error:
@@ -49,12 +62,12 @@ def _parse_line(line: str, place: str) -> Any:
             return _LENIENT.decode(line)
         except (ValueError, RecursionError):
             raise WorkbenchError(
-                f"{place}: not JSON Lines, one object a line: {error.msg}."
+                f"{location}: not JSON Lines, one object a line: {error.msg}."
             ) from None
 
 
 def _values(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yields the members of an array, or objects that follow each other, with their first lines."""
+    """Yields the line number and the value of each array member, or of consecutive objects."""
     with open_text(path) as file:
         read = partial(file.read, _CHUNK_CHARACTERS)
         buffer = read()
@@ -95,6 +108,7 @@ def _values(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _malformed(error: json.JSONDecodeError, start: int, path: Path, line: int) -> WorkbenchError:
+    """Returns the error for a value that could not be parsed from offset `start` of the buffer."""
     reached = len(error.doc) if error.msg.startswith("Unterminated") else error.pos
     if reached - start >= LONGEST_RECORD:
         return too_long(f"{path}:{line}")

@@ -6,7 +6,7 @@ from workbench.common.errors import WorkbenchError
 from workbench.data.sampling import Excerpt
 from workbench.tokenizer.vocabulary import Vocabulary
 
-_BATCH = 256
+_EXCERPTS_PER_BATCH = 256
 
 Merge = tuple[str, str]
 
@@ -18,7 +18,11 @@ def with_recurring_merges(
     excerpts: Sequence[Excerpt],
     min_documents: int,
 ) -> Vocabulary:
-    """Appends the first merges whose tokens enough documents have, up to `most_tokens` tokens."""
+    """Returns `start` with the first `merges` appended, for up to `most_tokens` new tokens.
+
+    A merge is skipped if it makes or uses a new token that occurs in fewer than `min_documents`
+    of the documents that the `excerpts` come from.
+    """
     rare: set[str] = set()
     if min_documents > 1:
         candidates = start.appended(map("".join, merges), merges)
@@ -42,23 +46,28 @@ def with_recurring_merges(
 def _rare_tokens(
     vocabulary: Vocabulary, first_new: int, excerpts: Sequence[Excerpt], min_documents: int
 ) -> set[int]:
-    """The new tokens that too few documents have, by themselves or on the way to a longer one."""
+    """Returns the ids from `first_new` on that occur in fewer than `min_documents` documents.
+
+    A token also occurs wherever a longer token that was merged from it does.
+    """
     parents = vocabulary.parents.tolist()
+    # A token leaves this mapping once it has occurred in enough documents.
     documents_of: dict[int, set[int]] = {id_: set() for id_ in range(first_new, len(vocabulary))}
 
-    def seen(id_: int, document: int) -> None:
+    def record(id_: int, document: int) -> None:
         if id_ in documents_of:
             documents_of[id_].add(document)
             if len(documents_of[id_]) >= min_documents:
                 del documents_of[id_]
             for parent in parents[id_]:
-                seen(parent, document)
+                record(parent, document)
 
-    for first in range(0, len(excerpts), _BATCH):
+    for first in range(0, len(excerpts), _EXCERPTS_PER_BATCH):
         if not documents_of:
             break
-        batch = excerpts[first : first + _BATCH]
-        for excerpt, ids in zip(batch, vocabulary.encode([e.text for e in batch]), strict=True):
+        batch = excerpts[first : first + _EXCERPTS_PER_BATCH]
+        encoded = vocabulary.encode([excerpt.text for excerpt in batch])
+        for excerpt, ids in zip(batch, encoded, strict=True):
             for id_ in documents_of.keys() & ids:
-                seen(id_, excerpt.document)
+                record(id_, excerpt.document)
     return set(documents_of)
