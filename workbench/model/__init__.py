@@ -1,1 +1,1 @@
-"""A model as a tokenizer, configs and lazy tensors: loading it, changing it and writing it."""
+"""Loads, changes and writes a model, held as a tokenizer, configs and lazy tensors."""

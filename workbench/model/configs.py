@@ -1,4 +1,4 @@
-"""The places in `config.json` and `generation_config.json` that depend on the vocabulary."""
+"""Finds and edits the settings in a model's configs that depend on its vocabulary."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ GENERATION = "generation_config.json"
 Configs = dict[str, Json]
 """Each file's content, by its name."""
 
-# These only steer generation, so an entry whose token is gone goes with it.
+# These settings only filter generation, so an entry is dropped along with its token.
 FILTERS = {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"}
 _ID_KEY = re.compile(r".*_token_(id|ids|index)")
 ROW_COUNTS = (
@@ -31,7 +31,9 @@ class IdSetting:
     """A setting whose value is a token id, or a list that holds some."""
 
     place: tuple[str, ...]
+    """The file name, followed by the keys that lead to the setting."""
     holder: Json
+    """The dict that contains the setting."""
 
     def __str__(self) -> str:
         return f"{'.'.join(self.place[1:])} in {self.place[0]}"
@@ -42,20 +44,22 @@ class IdSetting:
 
     @property
     def role(self) -> str:
-        """The tokenizer's name for the same thing: `eos_token` for `eos_token_id`."""
+        """The tokenizer's name for the token: `eos_token` for `eos_token_id`."""
         return self.key.removesuffix("_id").removeprefix("forced_")
 
     @property
     def ids(self) -> list[int]:
+        """All token ids in the value, flattened."""
         return _ids_in(self.holder[self.key])
 
-    def renumber(self, follow: Callable[[int], int | None]) -> None:
+    def renumber(self, new_id: Callable[[int], int | None]) -> None:
+        """Maps each id through `new_id` in place, dropping repeats and ids that map to None."""
         value = self.holder[self.key]
         if not isinstance(value, list):
-            self.holder[self.key] = _renumbered(value, follow)
+            self.holder[self.key] = _renumbered(value, new_id)
             return
         entries: list[Any] = []
-        for entry in (_renumbered(entry, follow) for entry in value):
+        for entry in (_renumbered(entry, new_id) for entry in value):
             if entry is not None and entry not in entries:
                 entries.append(entry)
         self.holder[self.key] = entries or None
@@ -71,21 +75,22 @@ def _ids_in(value: Any) -> list[int]:
     return [value] if _is_id(value) else []
 
 
-def _renumbered(entry: Any, follow: Callable[[int], int | None]) -> Any:
-    """None if the entry, which may be a phrase of several tokens, has lost one."""
+def _renumbered(entry: Any, new_id: Callable[[int], int | None]) -> Any:
+    """Maps an id or a phrase of several ids. Returns None if any of its tokens is gone."""
     if isinstance(entry, list):
-        members = [_renumbered(member, follow) for member in entry]
+        members = [_renumbered(member, new_id) for member in entry]
         return None if None in members else members
-    return follow(entry) if _is_id(entry) else entry
+    return new_id(entry) if _is_id(entry) else entry
 
 
 def id_settings(configs: Configs) -> list[IdSetting]:
+    """Returns every setting, at any depth, that holds ids of the text vocabulary."""
     rows = text_config(configs[MODEL]).get("vocab_size")
 
     def walk(holder: Json, place: tuple[str, ...]) -> Iterator[IdSetting]:
         for key, value in holder.items():
             if isinstance(value, dict):
-                # A part with another vocabulary, such as an audio codec, has ids of its own.
+                # Skip a part with a different vocabulary, such as an audio codec.
                 if value.get("vocab_size", rows) == rows:
                     yield from walk(value, (*place, key))
             elif (key in FILTERS or _ID_KEY.fullmatch(key)) and _ids_in(value):
@@ -95,12 +100,12 @@ def id_settings(configs: Configs) -> list[IdSetting]:
 
 
 def text_config(config: Json) -> Json:
-    """Multimodal models nest their language model's settings."""
+    """Returns the language model's settings, which multimodal models nest."""
     return config.get("text_config") or config
 
 
 def with_default_ids(configs: Configs, resolved: Json) -> Configs:
-    """Write out the ids that `config.json` left to its class, as they too would go stale."""
+    """Returns the configs with the class's default ids written out, so they can be renumbered."""
     configs = deepcopy(configs)
     for setting in id_settings({MODEL: resolved}):
         holder = configs[MODEL]
@@ -121,7 +126,7 @@ def set_rows(config: Json, rows: int | None, *, tied: bool) -> None:
 
 
 def changed_settings(before: Json, after: Json, defaults: Json) -> Json:
-    """The language model's settings that differ between two configs, and shape its forward pass."""
+    """Returns the language model's settings that have changed and affect its forward pass."""
     model_type = {"model_type": text_config(defaults).get("model_type")}
     old, new = (model_type | text_config(config) for config in (before, after))
     ignored = {*ROW_COUNTS, *MTP_COUNTS, *FILTERS, *_NOT_ARCHITECTURE}

@@ -20,77 +20,83 @@ _MEDIA_MARKER = re.compile(r"image|video|vision|audio")
 
 
 def in_configs(configs: Configs, vocabulary: Vocabulary) -> Iterator[Finding]:
+    """Yields the worst finding of each id setting, and one if generation ignores the EOS."""
     stale_stop = False
     for setting in id_settings(configs):
-        findings = (_in_id(id_, setting, configs, vocabulary) for id_ in setting.ids)
-        if finding := min(filter(None, findings), key=lambda f: f.level, default=None):
+        findings = (_check_id(id_, setting, configs, vocabulary) for id_ in setting.ids)
+        finding = min(filter(None, findings), key=lambda f: f.level, default=None)
+        if finding:
             yield finding
             stale_stop |= setting.role == "eos_token" and finding.level == "error"
-    if not stale_stop and (finding := _unheeded_eos(configs, vocabulary)):
+    if not stale_stop and (finding := _check_eos_stops(configs, vocabulary)):
         yield finding
 
 
 def repair_ids(configs: Configs, vocabulary: Vocabulary) -> list[str]:
-    """Fixes each error in place, and says what it did."""
+    """Fixes each error in place, and returns a note for each fix."""
     notes = []
 
     def repaired(setting: IdSetting, id_: int) -> int | None:
-        finding = _in_id(id_, setting, configs, vocabulary)
-        right = _right_id(setting, vocabulary)
+        finding = _check_id(id_, setting, configs, vocabulary)
+        expected = _expected_id(setting, vocabulary)
         if not (finding and finding.level == "error"):
             return id_
         notes.append(
-            f"{finding.fault} The saved model has {'none' if right is None else right} there."
+            f"{finding.fault} The saved model has {'none' if expected is None else expected} there."
         )
-        return right
+        return expected
 
     for setting in id_settings(configs):
         setting.renumber(partial(repaired, setting))
-    if (finding := _unheeded_eos(configs, vocabulary)) and finding.level == "error":
+    finding = _check_eos_stops(configs, vocabulary)
+    if finding and finding.level == "error":
         add_stops(configs, vocabulary, {vocabulary.ids[vocabulary.roles["eos_token"]]})
         notes.append(f"{finding.fault} The saved model stops there too.")
     return notes
 
 
-def _in_id(
+def _check_id(
     id_: int, setting: IdSetting, configs: Configs, vocabulary: Vocabulary
 ) -> Finding | None:
+    """Returns a finding if the id is out of range or points at an ordinary token."""
     rows = text_config(configs[MODEL]).get("vocab_size") or len(vocabulary)
-    right = _right_id(setting, vocabulary)
-    mend = "Set it to its token's present id" + (
-        ", or remove it." if right is None else f", {right}."
-    )
+    expected = _expected_id(setting, vocabulary)
+    if expected is None:
+        fix = "Set it to its token's current id, or remove it."
+    else:
+        fix = f"Set it to its token's current id, {expected}."
     is_filter = setting.key in FILTERS
     if id_ >= (max(rows, len(vocabulary)) if is_filter else len(vocabulary)):
         fault = f"{setting} has {id_}, beyond the {len(vocabulary):,} tokens."
-        used = setting.role in ROLES or is_filter or right is not None
-        return Finding("error" if used else "warning", "id-out-of-range", fault, mend)
-    if is_filter or id_ == right or vocabulary.pieces[id_] in vocabulary.added:
+        used = setting.role in ROLES or is_filter or expected is not None
+        return Finding("error" if used else "warning", "id-out-of-range", fault, fix)
+    if is_filter or id_ == expected or vocabulary.pieces[id_] in vocabulary.added:
         return None
     fault = f"{setting} has {id_}, the ordinary token {vocabulary.pieces[id_]!r}."
-    # A list of stops may hold a line end on purpose, and padding is never read.
-    harmless = right is None or right in setting.ids or setting.role == "pad_token"
-    return Finding("warning" if harmless else "error", "stale-id", fault, mend)
+    # A list of stops may hold a newline on purpose, and padding is never read.
+    harmless = expected is None or expected in setting.ids or setting.role == "pad_token"
+    return Finding("warning" if harmless else "error", "stale-id", fault, fix)
 
 
-def _right_id(setting: IdSetting, vocabulary: Vocabulary) -> int | None:
-    """The token with the setting's role, or the only one so named, as `<|image_pad|>` is."""
+def _expected_id(setting: IdSetting, vocabulary: Vocabulary) -> int | None:
+    """Returns the token with the setting's role, or the only added token named after it."""
     role = setting.role.removesuffix("_index")
     if role in vocabulary.roles or not _MEDIA_MARKER.match(role):
         return vocabulary.role_id(role)
-    namesakes = [piece for piece in vocabulary.added if role.removesuffix("_token") in piece]
-    return vocabulary.ids[namesakes[0]] if len(namesakes) == 1 else None
+    matches = [piece for piece in vocabulary.added if role.removesuffix("_token") in piece]
+    return vocabulary.ids[matches[0]] if len(matches) == 1 else None
 
 
-def _unheeded_eos(configs: Configs, vocabulary: Vocabulary) -> Finding | None:
+def _check_eos_stops(configs: Configs, vocabulary: Vocabulary) -> Finding | None:
+    """Returns a finding if the tokenizer's EOS is not among the stop ids."""
     stops = stop_ids(configs, vocabulary)
-    end = vocabulary.role_id("eos_token")
-    if end is None or end in stops:
+    eos = vocabulary.role_id("eos_token")
+    if eos is None or eos in stops:
         return None
     named = [vocabulary.pieces[id_] for id_ in sorted(stops)]
     template = vocabulary.chat_templates.get("default", "")
-    writes_end = vocabulary.pieces[end] in template or "eos_token" in template
-    endless = writes_end and not any(piece in template for piece in named)
-    fault = f"Generation stops at {named}, and not at the EOS, {vocabulary.pieces[end]!r}."
-    mend = f"Add {end} to eos_token_id in generation_config.json."
-    return Finding("error" if endless else "warning", "never-stops", fault, mend)
+    writes_eos = vocabulary.pieces[eos] in template or "eos_token" in template
+    endless = writes_eos and not any(piece in template for piece in named)
+    fault = f"Generation stops at {named}, and not at the EOS, {vocabulary.pieces[eos]!r}."
+    fix = f"Add {eos} to eos_token_id in generation_config.json."
+    return Finding("error" if endless else "warning", "never-stops", fault, fix)

@@ -1,4 +1,4 @@
-"""What the workbench knows about each kind of model, as data."""
+"""Describes each supported kind of model as data: its classes and its tensor names."""
 
 import re
 from collections.abc import Mapping
@@ -9,22 +9,25 @@ from workbench.common.files import Json
 
 @dataclass(frozen=True)
 class ModelKind:
+    """How to recognize one kind of model, and how to find its per-token tensors."""
+
     name: str
     class_suffixes: tuple[str, ...]
-    """How the names under `architectures` in its configs end."""
+    """The endings of the class names under `architectures` in its configs."""
     unsupported_types: tuple[str, ...]
     class_mappings: tuple[str, ...]
-    """The mappings of transformers in which to look for its class, best first."""
+    """The transformers auto mappings in which to look for its class, in order of preference."""
     pipeline_tag: str
     """Its task, for the model card."""
     embedding: re.Pattern[str]
     head: re.Pattern[str]
     other_tables: re.Pattern[str]
-    """These three match the names of tensors with a row for each token."""
+    """The three patterns above match the names of tensors with a row for each token."""
     pinning_tensors: Mapping[str, str]
     """Patterns of tensor names that tie a model to its token ids, each with the reason."""
 
     def matches(self, config: Json) -> bool:
+        """Returns whether this `config.json` describes a model of this kind."""
         architecture = (config.get("architectures") or self.class_suffixes)[0]
         unsupported = config.get("model_type") in self.unsupported_types
         is_plain = not (unsupported or config.get("is_encoder_decoder"))
@@ -32,6 +35,7 @@ class ModelKind:
 
     @property
     def embedding_or_head(self) -> str:
+        """A pattern that matches the name of either tensor."""
         return f"{self.embedding.pattern}|{self.head.pattern}"
 
 

@@ -1,4 +1,4 @@
-"""Torch models. Stages that differ only in their weights share one, and take turns in it."""
+"""Loads torch models. Stages that differ only in their weights share one loaded model."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -27,11 +27,11 @@ from workbench.runtime.settings import Runtime
 from workbench.runtime.transformers_server import NO_HUB_KERNELS, model_class_for
 
 _STAGES_ON_DEVICE = 2
-"""A student and its teacher, or the base and the stage that is scored beside it."""
+"""Enough for a student and its teacher, or for the base model and the stage compared with it."""
 
 
 class Networks:
-    """The source's torch model, and that of the latest stage with another architecture."""
+    """Holds the source's torch model, and that of the latest stage with another architecture."""
 
     def __init__(
         self, source: Source, kind: ModelKind, runtime: Runtime, check_source: Callable[[], None]
@@ -40,24 +40,27 @@ class Networks:
         self._kind = kind
         self._runtime = runtime
         self._check_source = check_source
-        self._of_source: Network | None = None
+        self._source_network: Network | None = None
         self._restructured: Network | None = None
 
     def activate(self, stage: Weights, source: Weights) -> "Network":
-        """Gives a network with the stage's weights in it. Earlier references to it change too."""
-        if stage.same_architecture(source) and not self._of_source:
-            self._of_source = self._load(self._source.path, source)
+        """Returns a network with the stage's weights loaded. Earlier references change too."""
+        if stage.same_architecture(source) and not self._source_network:
+            self._source_network = self._load(self._source.path, source)
             self._check_source()
-        for network in filter(None, (self._of_source, self._restructured)):
+        for network in filter(None, (self._source_network, self._restructured)):
             if network.activate(stage):
                 return network
-        self._restructured = None  # Its memory is needed.
+        self._restructured = None  # Free its memory before loading the next.
         self._restructured = self._load_as_saved(stage)
         self._restructured.activate(stage)
         return self._restructured
 
     def _load_as_saved(self, stage: Weights) -> "Network":
-        """Only transformers knows how a checkpoint's tensors map to a class, so it loads a copy."""
+        """Saves the stage to a temporary folder and loads it from there.
+
+        Only transformers knows how a checkpoint's tensors map to the parameters of a class.
+        """
         assert stage.config
         folder = TemporaryDirectory(prefix="workbench-")
         write_json(Path(folder.name, MODEL), stage.config)
@@ -70,16 +73,16 @@ class Networks:
         try:
             return Network(folder, weights, self._kind, self._runtime)
         except (ValueError, OSError, RuntimeError, WorkbenchError) as error:
-            edited = " as the steps left it" * (folder != self._source.path)
+            edited = "" if folder == self._source.path else " as the steps left it"
             raise WorkbenchError(
                 f"transformers cannot load {self._source.root}{edited}: {error}"
             ) from None
 
 
 class Network:
-    """One loaded torch model, into which each stage's own tensors are swapped."""
+    """One loaded torch model, into which each stage's tensors are swapped."""
 
-    @torch.inference_mode(False)  # Its tensors must serve for training too.
+    @torch.inference_mode(False)  # The weights must be usable in training too.
     def __init__(self, folder: Path, weights: Weights, kind: ModelKind, runtime: Runtime) -> None:
         self._offload = TemporaryDirectory(prefix="workbench-")
         self.keep_alive: object = None
@@ -98,18 +101,20 @@ class Network:
 
     @cached_property
     def head_name(self) -> str:
+        """The name of the head's weight in the torch model."""
         head = self.model.get_output_embeddings()
         return next(
             f"{name}.weight" for name, module in self.model.named_modules() if module is head
         )
 
     def module_of(self, tensor: str) -> torch.nn.Module:
+        """Returns the module that holds the checkpoint tensor of this name."""
         parameter = self._parameter_names[short_name(tensor)]
         return self.model.get_submodule(parameter.rpartition(".")[0])
 
     @torch.inference_mode(False)
     def activate(self, stage: Weights) -> bool:
-        """Swaps the stage's weights in. Gives False if they do not fit this model's parameters."""
+        """Swaps the stage's weights in. Returns False if they do not fit this model."""
         if self._active() is stage:
             return True
         if not stage.same_architecture(self._loaded_from):
@@ -132,17 +137,21 @@ class Network:
         return True
 
     def _is_parameter(self, name: str, shape: tuple[int, ...]) -> bool:
-        """transformers converts some tensors as it loads them, such as a mixture's experts."""
+        """Returns whether a checkpoint tensor maps directly to a parameter of this shape.
+
+        transformers converts some tensors as it loads them, such as the experts of an MoE layer.
+        """
         parameter = self._parameter_names.get(name)
         return parameter is not None and self.model.get_parameter(parameter).shape == shape
 
     def _set_tables(self, stage: Weights) -> None:
+        """Installs the stage's embedding, head and other per-token tables in the model."""
         slots: list[tuple[str, Any, str]] = [
             (stage.embedding, self.model.get_input_embeddings(), "weight"),
             (stage.head, self.model.get_output_embeddings(), "weight"),
         ]
         for name in set(stage.tables) - {stage.embedding, stage.head}:
-            if short_name(name) in self._parameter_names:  # An MTP block's table has no place.
+            if short_name(name) in self._parameter_names:  # An MTP block's table is not loaded.
                 slots.append((name, self.module_of(name), name.rpartition(".")[2]))
         tables = self._tables_on_device(stage)
         for name, module, attribute in slots:
@@ -153,7 +162,10 @@ class Network:
         self.model.config.get_text_config().vocab_size = len(tables[stage.head])
 
     def _tables_on_device(self, stage: Weights) -> dict[str, torch.nn.Parameter]:
-        """Only the latest few stages keep theirs there, so that a study cannot fill the device."""
+        """Returns the stage's tables on the device, from a least-recently-used cache.
+
+        The cache is small, so that a study with many stages cannot fill the device.
+        """
         tables = self._tables.pop(stage, None)
         for oldest in list(self._tables)[: max(0, len(self._tables) + 1 - _STAGES_ON_DEVICE)]:
             del self._tables[oldest]
@@ -166,7 +178,10 @@ class Network:
         return self._tables[stage]
 
     def _set_token_ids(self, stage: Weights) -> None:
-        """A model may treat some tokens apart by their ids, as Gemma 4 does an image's."""
+        """Copies the stage's token ids into the model's config.
+
+        Some forward passes read them: Gemma 4 finds image tokens by id.
+        """
         settings = id_settings({MODEL: stage.config}) if stage.config else []
         ids = self._source_ids | {s.place[1:]: s.holder[s.key] for s in settings}
         for (*sections, key), value in ids.items():
@@ -186,6 +201,7 @@ class Network:
 def _load_model(
     folder: Path, weights: Weights, kind: ModelKind, runtime: Runtime, offload_folder: str
 ) -> transformers.PreTrainedModel:
+    """Loads a frozen model in eval mode, offloading layers if it does not fit on the device."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device, dtype = device_and_dtype(weights.source_dtype, runtime)

@@ -1,4 +1,4 @@
-"""The parts of a checkpoint beside its language model, and the model without them."""
+"""Finds and removes a checkpoint's vision tower or multi-token prediction (MTP) block."""
 
 import re
 from collections.abc import Iterable
@@ -18,11 +18,12 @@ _LAYER = re.compile(r"model\.layers\.(\d+)\.")
 
 
 def tensors_of(part: Part, names: Iterable[str], config: Json) -> list[str]:
+    """Returns the tensor names that belong to the part. `vision` includes audio towers."""
     if part == "vision":
         return list(filter(_VISION.search, names))
     text = text_config(config)
 
-    def is_extra_layer(name: str) -> bool:  # As DeepSeek and GLM store it.
+    def is_extra_layer(name: str) -> bool:  # DeepSeek and GLM store MTP as extra layers.
         layer = text.get("num_nextn_predict_layers") and _LAYER.match(name)
         return bool(layer and int(layer[1]) >= text["num_hidden_layers"])
 
@@ -30,22 +31,29 @@ def tensors_of(part: Part, names: Iterable[str], config: Json) -> list[str]:
 
 
 def config_without(part: Part, config: Json, defaults: Json) -> Json:
-    """A config that still named a vision tower would have transformers fill one with noise."""
+    """Returns a copy of `config.json` that no longer describes the part.
+
+    If it still named a vision tower, transformers would initialize one at random.
+    """
     config = deepcopy(config)
     if part == "mtp":
         for level in (config, text_config(config)):
             level.update({key: 0 for key in MTP_COUNTS if key in level})
         return config
     model_type = text_config(defaults)["model_type"]
-    if "text_config" not in config or not (
-        architecture := transformers_worker.causal_class(model_type)
-    ):
+    architecture = transformers_worker.causal_class(model_type) if "text_config" in config else None
+    if not architecture:
         raise WorkbenchError(f"transformers has no {config['model_type']} model for text alone.")
-    outer = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype")
-    inner = {key: config[key] for key in outer if config.get(key) is not None}
-    own = {key: v for key, v in config["text_config"].items() if v is not None or key not in inner}
-    return inner | own | {"model_type": model_type, "architectures": [architecture]}
+    inheritable = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype")
+    inherited = {key: config[key] for key in inheritable if config.get(key) is not None}
+    text = {
+        key: value
+        for key, value in config["text_config"].items()
+        if value is not None or key not in inherited
+    }
+    return inherited | text | {"model_type": model_type, "architectures": [architecture]}
 
 
 def name_without_vision(name: str) -> str:
+    """Returns the name that a multimodal model's tensor has in the text-only class."""
     return name.replace("language_model.", "", 1)

@@ -1,4 +1,4 @@
-"""`pytorch_model.bin`, read as weights only, and kept in the cache as safetensors."""
+"""Converts `pytorch_model.bin` to safetensors in the cache, without running its pickled code."""
 
 import os
 import zipfile
@@ -11,6 +11,7 @@ from workbench.common.files import replacing, stamps
 
 
 def as_safetensors(path: Path) -> Path:
+    """Returns the path of the file's safetensors copy, converting it on first use."""
     converted = converted_file(digest(stamps([path])))
     if not converted.exists():
         try:
@@ -41,12 +42,12 @@ def _convert(path: Path, destination: Path) -> None:
     if not (isinstance(stored, dict) and all(map(torch.is_tensor, stored.values()))):
         raise WorkbenchError(f"{path} is not a model's weights by their names.")
     tensors = {}
-    storages = set()
+    storages = set()  # safetensors refuses tensors that share memory.
     views = set()
     for name, tensor in stored.items():
         view = (tensor.data_ptr(), tensor.shape)
         storage = tensor.untyped_storage().data_ptr()
-        if not (view in views and name.endswith("lm_head.weight")):  # That is a tied head.
+        if not (view in views and name.endswith("lm_head.weight")):  # Skip a tied head.
             tensors[name] = (tensor.clone() if storage in storages else tensor).contiguous()
         storages.add(storage)
         views.add(view)

@@ -1,4 +1,4 @@
-"""Keeping the configs in step with a new vocabulary."""
+"""Updates the token ids in the configs after the vocabulary has changed."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -20,28 +20,34 @@ ROLES = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token")
 
 
 def renumbered(configs: Configs, old: Vocabulary, new: Vocabulary) -> Configs:
-    """Each id follows its token, or its role where the step gave that to another token."""
+    """Returns a copy of the configs with each id mapped to the new vocabulary.
+
+    An id follows its token. If the step gave the token's role, such as EOS, to another token, the
+    id follows the role.
+    """
     configs = deepcopy(configs)
     for setting in id_settings(configs):
-        setting.renumber(partial(_follow, setting, old, new))
+        setting.renumber(partial(_new_id, setting, old, new))
     return configs
 
 
-def _follow(setting: IdSetting, old: Vocabulary, new: Vocabulary, id_: int) -> int | None:
+def _new_id(setting: IdSetting, old: Vocabulary, new: Vocabulary, id_: int) -> int | None:
+    """Maps one id of a setting to the new vocabulary, or to None if it should be dropped."""
     same = same_token(old, new, id_)
     if setting.role in ROLES:
         unchanged = old.roles.get(setting.role) == new.roles.get(setting.role)
-        # A list holds further stops beside the role's own, such as the end of a turn.
-        further = len(setting.ids) > 1 and id_ != old.role_id(setting.role)
-        return same if (unchanged or further) and same is not None else new.role_id(setting.role)
+        # A list may hold other stop tokens beside the EOS, such as the end of a turn.
+        is_extra = len(setting.ids) > 1 and id_ != old.role_id(setting.role)
+        return same if (unchanged or is_extra) and same is not None else new.role_id(setting.role)
     if same is not None or setting.key in FILTERS:
         return same
-    if id_ >= len(old):  # It named no token, and must still name none.
+    if id_ >= len(old):  # An id that was out of range must stay out of range.
         return max(id_, len(new))
     raise WorkbenchError(f"{setting} names {old.pieces[id_]!r}, which the new vocabulary lacks.")
 
 
 def same_token(old: Vocabulary, new: Vocabulary, id_: int) -> int | None:
+    """Returns the id of an old token in the new vocabulary, or None if it is not there."""
     if id_ >= len(old):
         return None
     piece = old.pieces[id_]
@@ -51,7 +57,7 @@ def same_token(old: Vocabulary, new: Vocabulary, id_: int) -> int | None:
 
 
 def stop_ids(configs: Configs, vocabulary: Vocabulary) -> set[int]:
-    """The tokens at which `generate` stops. `generation_config.json` has the last word."""
+    """Returns the ids at which `generate` stops. `generation_config.json` takes precedence."""
     settings = [setting for setting in id_settings(configs) if setting.key == "eos_token_id"]
     settings = [setting for setting in settings if setting.place[0] == GENERATION] or settings
     named: list[int | None] = [id_ for setting in settings for id_ in setting.ids]
@@ -59,13 +65,20 @@ def stop_ids(configs: Configs, vocabulary: Vocabulary) -> set[int]:
     return {id_ for id_ in ids if id_ is not None and id_ < len(vocabulary)}
 
 
-def stop_twins(
+def suppress_stop_copies(
     configs: Configs, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]
-) -> set[int]:
-    """A token with a copy of a stop token's row ties with it, and may be generated instead."""
+) -> None:
+    """Suppresses each token that copies a stop token's row, and makes it a stop token too.
+
+    Such a token has the same logit as the stop token, so it could be generated instead. Suppressing
+    it makes transformers write the usual one. An engine that cannot suppress stops at either.
+    """
     stops = stop_ids(configs, vocabulary)
     stop_rows = {sources[id_][0] for id_ in stops if len(sources[id_]) == 1}
-    return {i for i, rows in enumerate(sources) if len(rows) == 1 and rows[0] in stop_rows} - stops
+    copies = {id_ for id_, rows in enumerate(sources) if len(rows) == 1 and rows[0] in stop_rows}
+    copies -= stops
+    add_stops(configs, vocabulary, copies)
+    suppress(configs, vocabulary, copies)
 
 
 def add_stops(configs: Configs, vocabulary: Vocabulary, added: set[int]) -> None:
@@ -73,24 +86,31 @@ def add_stops(configs: Configs, vocabulary: Vocabulary, added: set[int]) -> None
     if not added:
         return
     holders = [s.holder for s in id_settings(configs) if s.key == "eos_token_id"]
-    present = sorted(stop_ids(configs, vocabulary))
-    for holder in (*holders, text_config(configs[MODEL]), *filter(None, [configs.get(GENERATION)])):
+    current = sorted(stop_ids(configs, vocabulary))
+    holders.append(text_config(configs[MODEL]))
+    if configs.get(GENERATION):
+        holders.append(configs[GENERATION])
+    for holder in holders:
         listed = holder.get("eos_token_id")
-        listed = present if listed is None else listed if isinstance(listed, list) else [listed]
+        if listed is None:
+            listed = current
+        elif not isinstance(listed, list):
+            listed = [listed]
         holder["eos_token_id"] = [*listed, *sorted(added.difference(listed))]
 
 
-def suppress(configs: Configs, vocabulary: Vocabulary, barred: set[int]) -> None:
-    """Has `generate` never write these tokens, and always be free to write the EOS."""
-    if not barred and GENERATION not in configs:
+def suppress(configs: Configs, vocabulary: Vocabulary, token_ids: set[int]) -> None:
+    """Adds these ids to `suppress_tokens` in place. The EOS is never suppressed."""
+    if not token_ids and GENERATION not in configs:
         return
     # Once this file exists, generate takes no ids from config.json.
     model = configs[MODEL] | text_config(configs[MODEL])
     ids = {f"{role}_id": model[f"{role}_id"] for role in ROLES[:3] if f"{role}_id" in model}
     generation = configs.setdefault(GENERATION, deepcopy(ids))
-    suppressed = barred | set(generation.pop("suppress_tokens", None) or ())
+    suppressed = token_ids | set(generation.pop("suppress_tokens", None) or ())
     suppressed.discard(vocabulary.role_id("eos_token"))
-    if (stops := stop_ids(configs, vocabulary)) <= suppressed:
+    stops = stop_ids(configs, vocabulary)
+    if stops <= suppressed:
         suppressed -= stops
     if suppressed:
         generation["suppress_tokens"] = sorted(suppressed)

@@ -1,7 +1,7 @@
-"""Writes safetensors files as a stream, so that no model is held in memory.
+"""Streams weights to safetensors files, so that the model is never held in memory.
 
-A shard's tables come last, and its header has room to spare. So the source's body can be copied
-while the steps still run.
+A shard's tables come last, and its header is padded. So the body's offsets are known early, and it
+can be copied from the source while the steps still run.
 """
 
 import json
@@ -30,19 +30,20 @@ from workbench.model.tensors import (
 )
 from workbench.model.weights import Weights
 
+# These values were chosen by hand.
 _COPY_BYTES = 1 << 26
-"""Large, since a thread that copies waits for the GIL after each write."""
+"""The size of one write. It is large, since a copying thread waits for the GIL after each."""
 _SPARE_HEADER_BYTES = 4096
-"""For the tables' entries."""
-_LONGER_OFFSETS = 24
-"""For each other tensor, which a table may push back."""
+"""Header space reserved for the tables' entries."""
+_SPARE_BYTES_PER_TENSOR = 24
+"""Header space reserved for each other tensor, whose offsets may gain digits if a table grows."""
 _THREADS = 2
 _NICENESS = 10
 
 
 @dataclass(frozen=True)
 class _Prefix:
-    """The source's tensors at the start of a shard, and the offset at which they begin."""
+    """The unchanged tensors at the start of a shard, and the offset at which they begin."""
 
     offset: int
     tensors: tuple[LazyTensor, ...]
@@ -54,6 +55,8 @@ class _Prefix:
 
 
 class _Shard:
+    """The layout of one output file: a padded header, the prefix, then the other tensors."""
+
     def __init__(self, tensors: Tensors, tables: list[str]) -> None:
         # Widest elements first keeps each tensor aligned, whatever the number of rows before it.
         widths = {name: tensor.nbytes // max(tensor.size, 1) for name, tensor in tensors.items()}
@@ -61,7 +64,7 @@ class _Shard:
         self.tensors = {name: tensors[name] for name in order}
         body = {name: tensor for name, tensor in self.tensors.items() if name not in tables}
         copied = takewhile(lambda name: isinstance(body.get(name), StoredTensor), order)
-        offset = len(_header(body)) + _SPARE_HEADER_BYTES + _LONGER_OFFSETS * len(body)
+        offset = len(_header(body)) + _SPARE_HEADER_BYTES + _SPARE_BYTES_PER_TENSOR * len(body)
         self.prefix = _Prefix(offset - offset % 8, tuple(body[name] for name in copied))
 
     def finish(self, path: Path) -> None:
@@ -75,7 +78,7 @@ class _Shard:
 
 
 class BodyCopy:
-    """Copies the source's body into `folder` in the background. Leaving it removes the folder."""
+    """Copies the source's body into `folder` in the background, and removes the folder on exit."""
 
     def __init__(self, source: Weights, folder: Path) -> None:
         folder.mkdir()
@@ -99,7 +102,7 @@ class BodyCopy:
         """Moves each copy that is wanted to its path, and deletes the others."""
         while self._copies:
             prefix, copying = self._copies.popitem()
-            if copying.exception():  # It is written again, and that error is the one to tell.
+            if copying.exception():  # The shard is written again, which reports any error.
                 continue
             if prefix in wanted:
                 copying.result().rename(wanted[prefix])
@@ -110,7 +113,7 @@ class BodyCopy:
         try:
             prefix.write(path, self._stop)
             if not self._stop.is_set():
-                flush(path)  # Now the wait for the disk overlaps with the steps.
+                flush(path)  # Flushing now overlaps the disk wait with the steps.
         except OSError:
             path.unlink(missing_ok=True)
             raise
@@ -118,7 +121,7 @@ class BodyCopy:
 
 
 def write_shards(weights: Weights, folder: Path, body_copy: BodyCopy | None = None) -> None:
-    """Writes each tensor into the shard that it has in the source."""
+    """Writes the weights to `folder`, each tensor in the same shard as in the source."""
     shards = _shards(weights)
     names = [f"model-{n + 1:05}-of-{len(shards):05}.safetensors" for n in range(len(shards))]
     files = dict(zip(names if len(shards) > 1 else [SINGLE_FILE], shards, strict=True))
@@ -137,7 +140,7 @@ def write_shards(weights: Weights, folder: Path, body_copy: BodyCopy | None = No
 
 
 def _lower_priority() -> None:
-    """The steps come first. Only on Linux has a thread a priority of its own."""
+    """Makes this thread yield to the steps. Only Linux has per-thread priorities."""
     if sys.platform == "linux":
         os.nice(_NICENESS)
 
@@ -153,13 +156,14 @@ def _header(tensors: Tensors) -> bytes:
     header: Json = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, tensor in tensors.items():
-        offsets = [end, end := end + tensor.nbytes]
+        offsets = [end, end + tensor.nbytes]
+        end += tensor.nbytes
         header[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}
     return json.dumps(header, separators=(",", ":")).encode()
 
 
 def _write(tensors: Iterable[LazyTensor], out: BinaryIO, stop: Event) -> None:
-    for tensor in _joined(tensors):
+    for tensor in _coalesced(tensors):
         if not isinstance(tensor, StoredTensor):
             out.write(np.ascontiguousarray(tensor.read()).view(np.uint8).data)
             continue
@@ -169,18 +173,18 @@ def _write(tensors: Iterable[LazyTensor], out: BinaryIO, stop: Event) -> None:
             out.write(tensor.file.view(start, min(tensor.end - start, _COPY_BYTES)).data)
 
 
-def _joined(tensors: Iterable[LazyTensor]) -> list[LazyTensor]:
-    """Tensors that lie end to end in their file become one range of bytes, to be copied at once."""
+def _coalesced(tensors: Iterable[LazyTensor]) -> list[LazyTensor]:
+    """Merges tensors that are adjacent in their file into one byte range, for a single copy."""
     joined: list[LazyTensor] = []
     for tensor in tensors:
-        match joined[-1:], tensor:
-            case [StoredTensor() as last], StoredTensor() if (last.file, last.end) == (
-                tensor.file,
-                tensor.start,
-            ):
-                joined[-1] = StoredTensor(
-                    last.file, "U8", (tensor.end - last.start,), last.start, tensor.end
-                )
-            case _:
-                joined.append(tensor)
+        last = joined[-1] if joined else None
+        if (
+            isinstance(last, StoredTensor)
+            and isinstance(tensor, StoredTensor)
+            and (last.file, last.end) == (tensor.file, tensor.start)
+        ):
+            size = tensor.end - last.start
+            joined[-1] = StoredTensor(last.file, "U8", (size,), last.start, tensor.end)
+        else:
+            joined.append(tensor)
     return joined

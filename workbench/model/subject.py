@@ -1,4 +1,4 @@
-"""`Subject`: a model as a tokenizer, configs and lazy tensors, any of which a step may change."""
+"""Defines `Subject`, the model that steps change: a tokenizer, configs and lazy tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,19 +13,11 @@ from workbench.common.errors import WorkbenchError, did_you_mean
 from workbench.common.files import Json
 from workbench.common.source import Source
 from workbench.model.checkpoint import Checkpoint
-from workbench.model.configs import (
-    FILTERS,
-    MODEL,
-    Configs,
-    changed_settings,
-    id_settings,
-    set_rows,
-    text_config,
-)
+from workbench.model.configs import MODEL, Configs, changed_settings, set_rows, text_config
+from workbench.model.needed_tokens import find_needed_tokens
 from workbench.model.parts import Part, config_without, name_without_vision, tensors_of
-from workbench.model.renumber import add_stops, renumbered, stop_ids, stop_twins, suppress
-from workbench.model.rows import Fill, combine_rows, fill_with_mean
-from workbench.model.side_files import embedding_prompts
+from workbench.model.renumber import renumbered, stop_ids, suppress, suppress_stop_copies
+from workbench.model.rows import Fill, combine_rows, fill_with_mean, pad_rows
 from workbench.model.tensors import (
     ArrayTensor,
     LazyTensor,
@@ -34,6 +26,7 @@ from workbench.model.tensors import (
     Tensors,
     short_name,
 )
+from workbench.model.vocabulary_change import carried_origins, check_change, with_dependencies
 from workbench.model.weights import Weights
 from workbench.runtime import transformers_worker
 from workbench.runtime.settings import Runtime, active_runtime
@@ -60,11 +53,11 @@ class Subject:
     origins: Ids
     """For each token, its id in the source model, or -1 if the token or its row is new."""
     _configs: Configs | None = None
-    """None while they are the source's, whose defaults take a second to resolve."""
+    """None while the configs equal the source's, whose defaults take a second to resolve."""
 
     @classmethod
     def load(cls, source: Source | str, runtime: Runtime | None = None) -> Self:
-        """Reads a folder or a hub name. No weights are loaded yet."""
+        """Opens a model from a folder or a hub name, without loading its weights."""
         return cls._of(Checkpoint(Source.model_validate(source), runtime or active_runtime()))
 
     @classmethod
@@ -86,14 +79,16 @@ class Subject:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each tensor, by name."""
         return {name: tensor.shape for name, tensor in self.tensors.items()}
 
     @property
     def size_bytes(self) -> int:
+        """The size of all tensors as they would be saved."""
         return sum(tensor.nbytes for tensor in self.tensors.values())
 
     def weight(self, name: str) -> Table:
-        """A tensor's values, read-only. One from the source takes memory only while it is held."""
+        """Returns a tensor's values, read-only. An unchanged tensor is memory-mapped."""
         return self.tensors[name].read()
 
     def with_weights(
@@ -115,14 +110,13 @@ class Subject:
             elif isinstance(change, LazyTensor):
                 tensors[name] = change
             else:
-                tensors[name] = tensors.get(name, self.tensors[self.embedding_name]).replaced(
-                    change
-                )
+                template = tensors.get(name, self.tensors[self.embedding_name])
+                tensors[name] = template.replaced(change)
         return replace(self, tensors=tensors)
 
     @property
     def spare_tensors(self) -> set[str]:
-        """The names of those that text does not need, such as a vision tower's."""
+        """The names of the tensors that text does not need, such as a vision tower's."""
         parts = get_args(Part)
         return {name for part in parts for name in tensors_of(part, self.tensors, self._config)}
 
@@ -130,6 +124,7 @@ class Subject:
 
     @cached_property
     def embedding_name(self) -> str:
+        """The name of the input embedding."""
         wanted = short_name(self.checkpoint.embedding)
         for name in self.tensors:
             if short_name(name) == wanted:
@@ -138,37 +133,40 @@ class Subject:
 
     @cached_property
     def head_name(self) -> str:
-        """The table that gives the logits. In a tied model, that is the embedding."""
+        """The name of the table that gives the logits. In a tied model, the embedding's."""
         heads = set(filter(self.checkpoint.kind.head.search, self.tensors)) - {self.embedding_name}
         return min(sorted(heads), key=len, default=self.embedding_name)
 
     @cached_property
     def table_names(self) -> list[str]:
+        """The names of all tensors with a row for each token."""
         known = set(map(short_name, self.checkpoint.table_names))
         added_head = self.head_name if self.checkpoint.head is None else None
         return [name for name in self.tensors if short_name(name) in known or name == added_head]
 
     @property
     def tables(self) -> dict[str, Table]:
-        """The embedding, and any head, head bias or per-layer table of its own."""
+        """The values of the embedding, and of any untied head, head bias or per-layer table."""
         return {name: self.weight(name) for name in self.table_names}
 
     @property
     def embedding(self) -> Table:
-        """`[rows, hidden]`"""
+        """The input embedding. `[rows, hidden]`"""
         return self.weight(self.embedding_name)
 
     @property
     def rows(self) -> int:
-        """The source may have more rows than tokens, as padding, or fewer."""
+        """The embedding's row count. A source may have more rows than tokens, or fewer."""
         return self.tensors[self.embedding_name].shape[0]
 
     @property
     def tied(self) -> bool:
+        """Whether the embedding also serves as the head."""
         return self.head_name == self.embedding_name
 
     @property
     def has_edited_tables(self) -> bool:
+        """Whether a step has replaced any table."""
         return not all(isinstance(self.tensors[name], StoredTensor) for name in self.table_names)
 
     # Configs
@@ -180,7 +178,7 @@ class Subject:
 
     @property
     def _config(self) -> Json:
-        """`config.json`, without the wait for its class's defaults."""
+        """`config.json`, without waiting for transformers to resolve its defaults."""
         return self._configs[MODEL] if self._configs else self.checkpoint.config
 
     @cached_property
@@ -205,6 +203,7 @@ class Subject:
 
     @property
     def stop_ids(self) -> set[int]:
+        """The ids at which `generate` stops."""
         return stop_ids(self.configs, self.vocabulary)
 
     # Changes of the vocabulary
@@ -215,13 +214,14 @@ class Subject:
         sources: Sequence[Sequence[int]],
         fill: Fill = fill_with_mean,
     ) -> Self:
-        """The same model with another vocabulary, and with all that depends on it in step.
+        """Returns the model with another vocabulary, and with tables and configs to match.
 
-        In every table, token `i` gets the mean of the present rows `sources[i]`. A token with no
+        In every table, token `i` gets the mean of the current rows `sources[i]`. A token with no
         source gets its row from `fill`. Padding rows are dropped, so they cannot be sampled.
         """
-        self._check_change(vocabulary, sources)
+        self.check_editable()
         old = self.vocabulary
+        check_change(old, vocabulary, sources)
         rows = min(len(old), self.rows)
         if rows < len(old):  # Gemma 3 has a token beyond its rows.
             sources = [[id_ for id_ in ids if id_ < rows] for ids in sources]
@@ -229,31 +229,18 @@ class Subject:
 
         configs = renumbered(self.configs, old, vocabulary)
         set_rows(configs[MODEL], len(vocabulary), tied=self.tied)
-        # transformers writes the usual stop token. An engine that cannot suppress stops at either.
-        twins = stop_twins(configs, vocabulary, sources)
-        add_stops(configs, vocabulary, twins)
-        suppress(configs, vocabulary, twins)
-        copied = np.array(
-            [
-                ids[0] if len(ids) == 1 and old.token_bytes[ids[0]] == data else -1
-                for ids, data in zip(sources, vocabulary.token_bytes, strict=True)
-            ]
-        )
-        origins = np.where(copied < 0, -1, self.origins[copied])
+        suppress_stop_copies(configs, vocabulary, sources)
+        origins = carried_origins(self.origins, old, vocabulary, sources)
         edited = self.with_weights(tables)
         return replace(edited, vocabulary=vocabulary, origins=origins, _configs=configs)
 
     def keeping(self, ids: Iterable[int]) -> Self:
-        """The model with these tokens, the needed ones, and all that BPE builds them from."""
-        vocabulary = self.vocabulary
-        kept = more = {*map(int, ids), *self.needed_tokens()}
-        self._check_ids(kept)
-        while more := set(vocabulary.dependencies[list(more)].ravel().tolist()) - kept - {-1}:
-            kept = kept | more
-        return self.replace_vocabulary(vocabulary.subset(sorted(kept)), [[i] for i in sorted(kept)])
+        """Prunes the model to these tokens, the needed ones, and all that they are merged from."""
+        kept = with_dependencies(self.vocabulary, {*map(int, ids), *self.needed_tokens()})
+        return self.replace_vocabulary(self.vocabulary.subset(kept), [[id_] for id_ in kept])
 
     def with_rows(self, ids: Ids, rows: Mapping[str, Table]) -> Self:
-        """Gives these tokens other rows, `[len(ids), ...]`, in the tables that `rows` names."""
+        """Replaces these tokens' rows in the tables that `rows` names. `[len(ids), ...]`"""
         edited = self._with_a_row_per_token()
         tables = {name: edited.weight(name).copy() for name in rows}
         for name, table in tables.items():
@@ -264,7 +251,7 @@ class Subject:
         return replace(edited.with_weights(tables), origins=origins)
 
     def untied(self) -> Self:
-        """Gives a tied model a head of its own, which starts as a copy of the embedding."""
+        """Gives a tied model a separate head, which starts as a copy of the embedding."""
         if not self.tied:
             return self
         if self.checkpoint.kind.head.search(self.embedding_name):
@@ -278,23 +265,19 @@ class Subject:
         return replace(edited.with_weights(head), _configs=configs)
 
     def padded(self, rows: int) -> Self:
-        """Pads the tables to this many rows. `generate` is told never to write the spare ones."""
+        """Pads the tables to this many rows, and suppresses the padding ids in `generate`."""
         edited = self._with_a_row_per_token()
         size = len(self.vocabulary)
         if rows < size:
             raise WorkbenchError(f"{size:,} tokens do not fit into {rows:,} rows.")
-        sources = [*([id_] for id_ in range(size)), *[[]] * (rows - size)]
-        tables = {
-            name: combine_rows(table[:size], sources, fill_with_mean)
-            for name, table in edited.tables.items()
-        }
+        tables = {name: pad_rows(table[:size], rows) for name, table in edited.tables.items()}
         configs = deepcopy(edited.configs)
         set_rows(configs[MODEL], rows, tied=self.tied)
         suppress(configs, edited.vocabulary, set(range(size, rows)))
         return replace(edited.with_weights(tables), _configs=configs)
 
     def without(self, part: Part) -> Self:
-        """Drops the vision tower or the MTP block, if the model has one."""
+        """Drops the vision tower or the multi-token prediction (MTP) block, if there is one."""
         if not (dropped := tensors_of(part, self.tensors, self._config)):
             return self
         tensors = self.with_weights(dict.fromkeys(dropped)).tensors
@@ -315,59 +298,23 @@ class Subject:
             raise WorkbenchError(f"The vocabulary of {self.name} cannot be changed: {reason}.")
 
     def on(self, checkpoint: Checkpoint) -> Self:
-        """A deep copy on another `Checkpoint` of the same model. See `isolated`."""
+        """Returns a deep copy bound to another `Checkpoint` of the same model. See `isolated`."""
+        tensors = dict(self.tensors)
+        for name, tensor in self.tensors.items():
+            if isinstance(tensor, ArrayTensor):
+                tensors[name] = tensor.replaced(tensor.read().copy())
         return replace(
             self,
             checkpoint=checkpoint,
             vocabulary=self.vocabulary.copy(),
             origins=self.origins.copy(),
-            tensors={
-                name: tensor.replaced(tensor.read().copy())
-                if isinstance(tensor, ArrayTensor)
-                else tensor
-                for name, tensor in self.tensors.items()
-            },
+            tensors=tensors,
             _configs=deepcopy(self._configs),
         )
 
-    def _check_change(self, vocabulary: Vocabulary, sources: Sequence[Sequence[int]]) -> None:
-        self.check_editable()
-        if len(sources) != len(vocabulary):
-            raise WorkbenchError(f"Got {len(sources):,} sources for {len(vocabulary):,} tokens.")
-        if len(vocabulary.ids) != len(vocabulary):
-            raise WorkbenchError("The new vocabulary holds a token twice.")
-        self._check_ids(id_ for ids in sources for id_ in ids)
-        for role, piece in vocabulary.roles.items():
-            if piece not in vocabulary.ids:
-                raise WorkbenchError(f"The new vocabulary lacks its {role}, {piece!r}.")
-
-    def _check_ids(self, ids: Iterable[int]) -> None:
-        size = len(self.vocabulary)
-        if (stray := next((id_ for id_ in ids if not 0 <= id_ < size), None)) is not None:
-            raise WorkbenchError(f"{stray} is not among the {size:,} present token ids.")
-
     def needed_tokens(self) -> set[int]:
-        """The tokens that no step should drop.
-
-        They spell any text, are special, are named in a config or are written by the chat template.
-        """
-        vocabulary = self.vocabulary
-        chats = transformers_worker.render_chats(vocabulary.chat_templates, vocabulary.roles)
-        chats += embedding_prompts(self.checkpoint.folder)
-        named = [s.ids for s in id_settings(self.configs) if s.key not in FILTERS]
-        needed = {id_ for ids in named + vocabulary.encode(chats) for id_ in ids}
-        needed.update(
-            vocabulary.byte_ids.values(), map(vocabulary.ids.__getitem__, vocabulary.added)
-        )
-        # A space is no raw byte in SentencePiece, and without byte fallback no letter is.
-        every_letter = bool(vocabulary.missing_bytes)
-        needed.update(
-            id_
-            for id_, piece in enumerate(vocabulary.pieces)
-            if (len(piece) == 1 and (every_letter or len(vocabulary.token_bytes[id_]) == 1))
-            or piece == vocabulary.pipeline.bpe["unk_token"]
-        )
-        return {id_ for id_ in needed if id_ < len(vocabulary)}
+        """Returns the tokens that no step should drop, such as bytes and special tokens."""
+        return find_needed_tokens(self.vocabulary, self.configs, self.checkpoint.folder)
 
     # Forward passes
 
@@ -396,11 +343,11 @@ class Subject:
         return self.weights.same_architecture(source) and self.weights.body == source.body
 
     def torch_model(self) -> "PreTrainedModel":
-        """The frozen model, for forward passes. Stages may share it, so ask before each use."""
+        """Returns the frozen torch model. Stages may share it, so call this before each use."""
         return self._network().model
 
     def torch_module(self, tensor: str) -> "Module":
-        """The module of `torch_model()` that holds one of the body's tensors."""
+        """Returns the module of `torch_model()` that holds one of the body's tensors."""
         return self._network().module_of(tensor)
 
     def _network(self) -> "Network":
@@ -408,6 +355,7 @@ class Subject:
 
     @property
     def context_length(self) -> int | None:
+        """The longest sequence that the config allows, if it names a limit."""
         config = text_config(self._config)
         keys = ("max_position_embeddings", "n_positions", "max_seq_len")
         return next((config[key] for key in keys if config.get(key)), None)
@@ -423,6 +371,7 @@ class Subject:
         return min(self.stop_ids)
 
     def statistics(self) -> Json:
+        """Returns the vocabulary's statistics and the model's size."""
         parameters = sum(tensor.size for tensor in self.tensors.values())
         in_tables = sum(self.tensors[name].size for name in self.table_names)
         return vocabulary_statistics(self.vocabulary) | {
@@ -436,9 +385,9 @@ class Subject:
 
 @contextmanager
 def isolated(subject: Subject) -> Iterator[Subject]:
-    """A copy for a third party's code, so that what it changes in place reaches no other stage.
+    """Yields a copy for third-party code, so that in-place changes reach no other stage.
 
-    Its `source` has a torch model apart from its own, so a student can change beside its teacher.
+    Its `source` has a separate torch model, so a student can train beside its teacher.
     """
     checkpoint = subject.checkpoint.isolated()
     checkpoint.teacher = teacher = subject.checkpoint.isolated()

@@ -1,4 +1,4 @@
-"""Lazy tensors, and the safetensors files that they are read from, by offset."""
+"""Defines lazy tensors, and reads them from safetensors files by memory mapping."""
 
 import json
 import math
@@ -63,20 +63,22 @@ class LazyTensor(ABC):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of the values in bytes."""
         return self.size * int(np.dtype(FLOATS[self.dtype]).itemsize)
 
     @abstractmethod
     def read(self) -> Table:
-        """Gives the values, read-only."""
+        """Returns the values, read-only."""
 
     def replaced(self, values: Table | Callable[[], Table], dtype: str = "") -> "LazyTensor":
-        """A tensor with other values, by default in this one's dtype.
+        """Returns a tensor with other values, by default in this one's dtype.
 
-        An array may have any shape. A function must give this shape, and is called for each use.
+        An array may have any shape. A function must return this shape, and is called on each read.
         """
         dtype = dtype or self.dtype
         if callable(values):
@@ -99,7 +101,7 @@ class StoredTensor(LazyTensor):
         return self.end - self.start
 
     def read(self) -> Table:
-        """A view of the file. Only the rows that are used get loaded."""
+        """Returns a memory-mapped view, so only the rows that are used get loaded."""
         if self.dtype not in FLOATS:
             raise WorkbenchError(
                 f"{self.file.path} holds a tensor of the unsupported type {self.dtype}."
@@ -141,7 +143,7 @@ Tensors = Mapping[str, LazyTensor]
 
 
 def _read_only(values: Table, dtype: str) -> Table:
-    """Copies an array that its owner could still change."""
+    """Returns a read-only array of `dtype`, copied if the caller could still change it."""
     array = np.asarray(values)
     array = array.astype(FLOATS[dtype], copy=array.flags.writeable)
     array.flags.writeable = False
@@ -149,12 +151,15 @@ def _read_only(values: Table, dtype: str) -> Table:
 
 
 def short_name(name: str) -> str:
-    """A tensor's name without the prefixes in which files and classes differ."""
+    """Strips the prefixes, such as `model.`, in which checkpoints and model classes differ."""
     return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
 
 
 def find_tensors(source: Source, wanted: str = "") -> dict[str, StoredTensor]:
-    """The tensors of the shards that hold a name like `wanted`. From the hub, it fetches them."""
+    """Returns the tensors of each shard that holds a name matching the pattern `wanted`.
+
+    For a hub model, it downloads those shards.
+    """
     for single in (SINGLE_FILE, _PICKLED_FILE):  # In the order in which transformers looks.
         index = source.path / f"{single}.index.json"
         sharded = index.exists() and not (source.path / single).exists()
@@ -162,17 +167,19 @@ def find_tensors(source: Source, wanted: str = "") -> dict[str, StoredTensor]:
         source.fetch(files)
         if sharded or (source.path / single).exists():
             paths = [source.path / file for file in files]
-            if missing := next((path for path in paths if not path.is_file()), None):
+            missing = next((path for path in paths if not path.is_file()), None)
+            if missing:
                 raise WorkbenchError(f"{missing} is missing, though {index.name} lists it.")
             readable = paths if single == SINGLE_FILE else map(as_safetensors, paths)
             return {name: t for path in readable for name, t in _read_header(path).items()}
-    other = next(
-        (f" GGUF, as in {file.name}, is no source." for file in source.path.glob("*.gguf")), ""
-    )
-    raise WorkbenchError(f"{source.root} has neither {SINGLE_FILE} nor {_PICKLED_FILE}.{other}")
+    message = f"{source.root} has neither {SINGLE_FILE} nor {_PICKLED_FILE}."
+    if gguf := next(source.path.glob("*.gguf"), None):
+        message += f" A GGUF file, such as {gguf.name}, cannot be the source."
+    raise WorkbenchError(message)
 
 
 def _shards(index: Path, wanted: str) -> list[str]:
+    """Returns the files in a shard index that hold a name matching `wanted`."""
     shards = read_json(index).get("weight_map")
     if not isinstance(shards, dict):
         raise WorkbenchError(f"{index} has no weight_map.")

@@ -1,4 +1,4 @@
-"""A stage's tensors and architecture, without its tokenizer: what is saved and loaded."""
+"""Defines `Weights`, the view of a stage that the shard writer and the torch loader take."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,8 @@ from workbench.model.tensors import LazyTensor, Tensors, short_name
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """A stage's tensors and architecture, without its tokenizer."""
+
     tensors: Tensors
     embedding: str
     head: str
@@ -16,10 +18,10 @@ class Weights:
     tables: list[str]
     """The names of all tensors with a row for each token."""
     unused: set[str]
-    """The names of those that text does not pass through, such as a vision tower's."""
+    """The names of the tensors that text does not pass through, such as a vision tower's."""
     source_dtype: str
     config: Json | None = None
-    """`config.json`, or None where it is the source's own file."""
+    """`config.json`, or None while the source's file still applies."""
     changed_settings: Json | None = None
     """The settings of the architecture that differ from the source's."""
 
@@ -30,7 +32,7 @@ class Weights:
         return {short_name(name): t for name, t in self.tensors.items() if name not in others}
 
     def same_architecture(self, other: "Weights") -> bool:
-        """Whether one torch model can hold either, so that only values and rows differ."""
+        """Returns whether one torch model can hold either: only values and row counts differ."""
         same_settings = (self.changed_settings or {}) == (other.changed_settings or {})
         return self is other or (same_settings and self._shapes == other._shapes)
 

@@ -1,1 +1,1 @@
-"""Where and how work runs: device and dtype, several processes, and the transformers worker."""
+"""Decides where work runs: device and dtype, distributed runs, and the transformers worker."""

@@ -9,7 +9,7 @@ from workbench.runtime.settings import Runtime, active_runtime
 def device_and_dtype(
     stored: str, runtime: Runtime | None = None
 ) -> tuple[torch.device, torch.dtype]:
-    """Gives where to compute, and in which dtype, for weights stored as `BF16`, `F16` or `F32`."""
+    """Returns the device and compute dtype for weights stored as `BF16`, `F16` or `F32`."""
     runtime = runtime or active_runtime()
     device = _device(runtime.device)
     return device, _dtype(runtime.dtype, device, stored)
@@ -26,7 +26,7 @@ def _device(name: str) -> torch.device:
 
 
 def _dtype(name: str, device: torch.device, stored: str) -> torch.dtype:
-    """`auto` is the stored dtype where that is fast, and float32 on a CPU that emulates it."""
+    """Resolves `auto` to the stored dtype, or to float32 on a CPU that would emulate it."""
     if name != "auto":
         named: torch.dtype = getattr(torch, name)
         return named
@@ -37,24 +37,24 @@ def _dtype(name: str, device: torch.device, stored: str) -> torch.dtype:
 
 
 def describe_runtime(stored: str, runtime: Runtime) -> dict[str, str]:
-    """Names the device, with its make, and the dtype: `{"device": "cpu (AVX2)", "dtype": ...}`."""
+    """Names the device, its hardware and the dtype: `{"device": "cpu (AVX2)", "dtype": ...}`."""
     device, dtype = device_and_dtype(stored, runtime)
-    make = torch.backends.cpu.get_cpu_capability()
+    hardware = torch.backends.cpu.get_cpu_capability()
     if device.type != "cpu":
-        make = getattr(torch.get_device_module(device), "get_device_name", str)(device)
-    return {"device": f"{device.type} ({make})", "dtype": str(dtype).removeprefix("torch.")}
+        hardware = getattr(torch.get_device_module(device), "get_device_name", str)(device)
+    return {"device": f"{device.type} ({hardware})", "dtype": str(dtype).removeprefix("torch.")}
 
 
 def free_bytes(device: torch.device) -> int | None:
-    """An accelerator's free memory, with what torch holds in reserve. MPS tells none."""
+    """Returns a CUDA or XPU device's free memory, including torch's cache, or else None."""
     if device.type not in ("cuda", "xpu"):
         return None
     module = torch.get_device_module(device)
-    spare = module.memory_reserved(device) - module.memory_allocated(device)
-    return int(module.mem_get_info(device)[0] + spare)
+    cached = module.memory_reserved(device) - module.memory_allocated(device)
+    return int(module.mem_get_info(device)[0] + cached)
 
 
 def fingerprint(runtime: Runtime) -> object:
-    """What the settings resolve to on this machine, for cache keys."""
+    """Returns what the settings resolve to on this machine, for cache keys."""
     resolved = [describe_runtime(stored, runtime) for stored in ("BF16", "F16", "F32")]
     return resolved, runtime.max_memory

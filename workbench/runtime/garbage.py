@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def rare_garbage_collection() -> Iterator[None]:
-    """By default, the garbage collector takes a third of the time that importing torch does."""
+    """Makes collections rare. By default they take a third of the time of importing torch."""
     before = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

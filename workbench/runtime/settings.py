@@ -1,6 +1,6 @@
-"""Where forward passes run and in which dtype, as the user asked for it.
+"""Holds the device, dtype and memory limit that the user asked for.
 
-That belongs to the machine and not to a recipe, so its defaults come from the environment.
+These belong to the machine and not to a recipe, so their defaults come from the environment.
 """
 
 import os
@@ -20,6 +20,8 @@ _active: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
 
 @dataclass(frozen=True)
 class Runtime:
+    """The settings for forward passes. `device.py` resolves `auto`."""
+
     device: str = "auto"
     dtype: str = "auto"
     max_memory: int | None = None
@@ -27,7 +29,7 @@ class Runtime:
 
     @classmethod
     def parse(cls, device: object = None, dtype: object = None, max_memory: object = None) -> Self:
-        """Takes each setting that is not given from its `WORKBENCH_` variable, or as `auto`."""
+        """Builds a runtime. A missing setting comes from its `WORKBENCH_` variable, else `auto`."""
 
         def setting(given: object, variable: str) -> str:
             return str(given or os.environ.get(f"WORKBENCH_{variable}") or "auto").lower()
@@ -40,7 +42,7 @@ class Runtime:
 
     @contextmanager
     def activated(self) -> Iterator[None]:
-        """Makes this the runtime of what a plugin loads or computes by itself."""
+        """Makes this the default runtime, for models that a plugin loads itself."""
         token = _active.set(self)
         try:
             yield
@@ -49,11 +51,12 @@ class Runtime:
 
 
 def active_runtime() -> Runtime:
-    """That of the run which is under way, or outside a run that of the environment."""
+    """Returns the current run's runtime, or outside a run the environment's."""
     return _active.get() or Runtime.parse()
 
 
 def _bytes(size: str) -> int | None:
+    """Parses a size such as `6GB`. Returns None for `auto`."""
     if size == "auto":
         return None
     try:

@@ -1,4 +1,4 @@
-"""The functions that `transformers_worker.py` calls in its helper process."""
+"""Implements the functions that `transformers_worker.py` calls in its subprocess."""
 
 import faulthandler
 import gc
@@ -13,13 +13,15 @@ from typing import Any
 
 from workbench.common.helper_process import serve
 
+# A chat template is untrusted code. These limits on one rendering were chosen by hand.
 RENDER_SECONDS = 5
 _RENDER_BYTES = 1 << 29
 _TEMPLATE_CHARACTERS = 200_000
 _COPIES_OF_MESSAGES = 10
 NO_HUB_KERNELS = {"attn_implementation": None, "experts_implementation": None, "use_kernels": False}
-"""A config, or transformers by default, can have code fetched from the hub."""
+"""Loading options that stop a config, or a transformers default, from fetching hub code."""
 
+# Sample chats that make a template write each kind of its markup.
 _USER = {"role": "user", "content": "a"}
 _ASSISTANT = {"role": "assistant", "content": "a"}
 _TOOL = {"name": "a", "description": "a", "parameters": {"type": "object", "properties": {}}}
@@ -37,10 +39,11 @@ _CHATS: list[tuple[list[Any], list[Any] | None]] = [
 
 
 class TemplateTooCostly(Exception):
-    pass
+    """A chat template exceeded its limit on memory or output length."""
 
 
 def class_defaults(folder: str) -> dict[str, Any]:
+    """Returns a model's config and tokenizer settings, with their classes' defaults filled in."""
     from transformers import AutoConfig
     from transformers.models.auto import tokenization_auto
 
@@ -55,6 +58,7 @@ def class_defaults(folder: str) -> dict[str, Any]:
 
 
 def resolved_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the content of a `config.json` with its class's defaults filled in."""
     return dict(_config_object(config).to_dict())
 
 
@@ -67,19 +71,20 @@ def _config_object(config: dict[str, Any]) -> Any:
 
 
 def causal_class(model_type: str) -> str | None:
+    """Returns the name of the causal language model class for this model type, if any."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     return MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(model_type)
 
 
 def tokenizer_spec(folder: str) -> str:
+    """Returns the `tokenizer.json` that transformers builds from the folder's other files."""
     from transformers import AutoTokenizer, GPT2Tokenizer
     from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-    named = Path(folder, "config.json").exists() or "tokenizer_class" in get_tokenizer_config(
-        folder
-    )
-    # The two files are GPT-2's format, and alone they mean its way to split text.
+    has_config = Path(folder, "config.json").exists()
+    named = has_config or "tokenizer_class" in get_tokenizer_config(folder)
+    # vocab.json and merges.txt are GPT-2's format, so without a class they imply its pre-tokenizer.
     loader: Any = AutoTokenizer if named else GPT2Tokenizer
     tokenizer = loader.from_pretrained(folder, trust_remote_code=False)
     return str(tokenizer.backend_tokenizer.to_str())
@@ -88,9 +93,10 @@ def tokenizer_spec(folder: str) -> str:
 def model_class_faults(
     config: dict[str, Any], shapes: dict[str, list[int]], class_mappings: Sequence[str]
 ) -> dict[str, Any]:
-    """Loads tensors of these shapes on the meta device, and lists what the classes object to.
+    """Loads tensors of these shapes on the meta device, and lists those that do not match.
 
-    It needs torch. Only the class that scores text may call a tensor missing.
+    It needs torch. Missing and unused tensors count only for the class that scores text. Shapes are
+    also checked against the class that the config names.
     """
     import torch
     import transformers
@@ -98,12 +104,12 @@ def model_class_faults(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     settings = _config_object(config)
-    scorer = model_class_for(settings, class_mappings)
-    named = getattr(transformers, (config.get("architectures") or [""])[0], scorer)
+    text_class = model_class_for(settings, class_mappings)
+    named = getattr(transformers, (config.get("architectures") or [""])[0], text_class)
     missing: list[str] = []
     unused: list[str] = []
     mismatched: list[Any] = []
-    for model_class in dict.fromkeys([scorer, named]):
+    for model_class in dict.fromkeys([text_class, named]):
         is_whole = isinstance(settings, model_class.config_class)
         with suppress(NotImplementedError):  # A few classes read values while they load.
             _, report = model_class.from_pretrained(
@@ -117,14 +123,15 @@ def model_class_faults(
                 output_loading_info=True,
                 **NO_HUB_KERNELS,
             )
-            missing += report["missing_keys"] if model_class is scorer else ()
-            unused += report["unexpected_keys"] if model_class is scorer else ()
+            if model_class is text_class:
+                missing += report["missing_keys"]
+                unused += report["unexpected_keys"]
             mismatched = mismatched or sorted(report["mismatched_keys"])
     return {"missing": sorted(missing), "unused": sorted(unused), "mismatched": mismatched}
 
 
 def model_class_for(config: Any, class_mappings: Sequence[str]) -> Any:
-    """The config's class in the first of these mappings of transformers that has one."""
+    """Returns the config's class from the first of these transformers mappings that has one."""
     import transformers
 
     for mapping in (getattr(transformers, name) for name in class_mappings):
@@ -134,6 +141,7 @@ def model_class_for(config: Any, class_mappings: Sequence[str]) -> Any:
 
 
 def render_chats(templates: list[str], roles: dict[str, Any]) -> list[str]:
+    """Renders the sample chats with each template, skipping those that a template refuses."""
     rendered = (
         _render(template, roles, messages, True, tools)
         for template in templates
@@ -147,13 +155,14 @@ def render_chats(templates: list[str], roles: dict[str, Any]) -> list[str]:
 def render_messages(
     template: str, roles: dict[str, Any], chats: list[Any], prompt: bool
 ) -> list[tuple[str, str]]:
+    """Renders each chat. `prompt` adds the start of the assistant's turn."""
     return [_render(template, roles, messages, prompt) for messages in chats]
 
 
 def _render(
     template: str, roles: dict[str, Any], messages: Any, prompt: bool, tools: Any = None
 ) -> tuple[str, str]:
-    """Gives the text, or else why the template refuses this chat."""
+    """Returns `(text, "")`, or `("", reason)` if the template refuses this chat."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     try:
@@ -182,7 +191,7 @@ def _render(
 
 @contextmanager
 def _render_limits() -> Iterator[None]:
-    """Ends this process after a few seconds, even inside a call that holds the GIL."""
+    """Limits time and, on Linux, memory. A timeout ends the process, even if the GIL is held."""
     with ExitStack() as limits:
         faulthandler.dump_traceback_later(RENDER_SECONDS, exit=True)
         limits.callback(faulthandler.cancel_dump_traceback_later)
@@ -191,13 +200,14 @@ def _render_limits() -> Iterator[None]:
 
             process = psutil.Process()
             soft, hard = process.rlimit(psutil.RLIMIT_AS)
-            room = process.memory_info().vms + _RENDER_BYTES
-            process.rlimit(psutil.RLIMIT_AS, (room if soft < 0 else min(room, soft), hard))
+            limit = process.memory_info().vms + _RENDER_BYTES
+            process.rlimit(psutil.RLIMIT_AS, (limit if soft < 0 else min(limit, soft), hard))
             limits.callback(process.rlimit, psutil.RLIMIT_AS, (soft, hard))
         yield
 
 
 def load_saved(folder: str, probes: list[str]) -> dict[str, Any]:
+    """Loads a saved folder's configs and tokenizer as a user would, and encodes the probes."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -224,7 +234,7 @@ def load_saved(folder: str, probes: list[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    """With `--torch`, it can answer `model_class_faults`, and is stopped after that."""
+    """Serves calls. torch is blocked unless `--torch` is given, for one `model_class_faults`."""
     gc.disable()  # Importing only builds objects, so collecting meanwhile is wasted time.
     if "--torch" not in sys.argv:
         sys.modules["torch"] = None  # type: ignore[assignment]

@@ -1,7 +1,7 @@
-"""Asks transformers what only it knows, such as a config's defaults or how a template renders.
+"""Queries transformers in a subprocess, for a config's defaults or a rendered chat template.
 
-A helper process imports transformers without torch, which takes a third of the time, and does so
-on another core while the steps run. `transformers_server.py` is its side.
+The subprocess imports transformers without torch, which takes a third of the time, and does so on
+another core while the steps run. Its code is in `transformers_server.py`.
 """
 
 import json
@@ -21,7 +21,7 @@ _ask = _worker.call
 
 
 def _render(question: str, **arguments: Any) -> Any:
-    """A chat template is a program that came with the model, so the worker runs it under limits."""
+    """Calls a rendering function, and reports a chat template that exceeds its limits."""
     try:
         return _ask(question, **arguments)
     except HelperDied:
@@ -34,28 +34,28 @@ def _render(question: str, **arguments: Any) -> Any:
 
 
 def class_defaults(folder: Path) -> Json:
-    """The `config` and the `tokenizer` settings of a model, with its classes' defaults."""
+    """Returns a model's `config` and `tokenizer` settings, with its classes' defaults."""
     return dict(_ask("class_defaults", folder=str(folder.absolute())))
 
 
 def resolved_config(config: Json) -> Json:
-    """The content of a `config.json`, with its class's defaults."""
+    """Returns the content of a `config.json`, with its class's defaults."""
     return dict(_ask("resolved_config", config=config))
 
 
 def causal_class(model_type: str) -> str | None:
-    """The name of the class that runs this type of model on text."""
+    """Returns the name of the class that runs this type of model on text, if there is one."""
     name: str | None = _ask("causal_class", model_type=model_type)
     return name
 
 
 def tokenizer_spec(folder: Path) -> Json:
-    """The `tokenizer.json` that transformers builds from a folder's other files."""
+    """Returns the `tokenizer.json` that transformers builds from a folder's other files."""
     return dict(json.loads(_ask("tokenizer_spec", folder=str(folder.absolute()))))
 
 
 def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list[str]:
-    """What the templates write around the messages of several kinds of conversation."""
+    """Renders sample chats of several kinds, to show what the templates write around messages."""
     if not templates:
         return []
     return list(_render("render_chats", templates=list(templates.values()), roles=dict(roles)))
@@ -64,11 +64,11 @@ def render_chats(templates: Mapping[str, str], roles: Mapping[str, str]) -> list
 def render_messages(
     template: str, roles: Mapping[str, str], chats: list[list[Json]], prompt: bool
 ) -> list[tuple[str, str]]:
-    """For each chat its text, or else why the template refuses it."""
+    """Returns `(text, "")` for each chat, or `("", reason)` if the template refuses it."""
     arguments = {"template": template, "roles": dict(roles), "chats": chats, "prompt": prompt}
     return list(_render("render_messages", **arguments))
 
 
 def load_saved(folder: Path, probes: Sequence[str]) -> Json:
-    """What a user gets from a saved folder, and how its tokenizer treats `probes`."""
+    """Returns what transformers loads from a saved folder, and how it encodes `probes`."""
     return dict(_ask("load_saved", folder=str(folder.absolute()), probes=probes))

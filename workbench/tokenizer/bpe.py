@@ -25,11 +25,11 @@ class Bpe:
         return self
 
     def dependencies(self, pieces: Sequence[str], merges: Ids) -> Ids:
-        """The two tokens that are merged last to make each token. `[tokens, 2]`"""
+        """Returns the two tokens that are merged last to make each token. `[tokens, 2]`"""
         return last_merges(pieces, merges)
 
     def priority(self, pieces: Sequence[str], merges: Ids) -> Ids:
-        """Tokens in the order of their first merge, and then those without a merge."""
+        """Returns the ids in order of their first merge, then those without one. `[tokens]`"""
         ranks = np.full(len(pieces), len(merges))
         np.minimum.at(ranks, merges[:, 2], np.arange(len(merges)))
         return np.argsort(ranks, kind="stable")
@@ -54,23 +54,23 @@ def last_merges(pieces: Sequence[str], merges: Ids) -> Ids:
 
     With merges `a b` and `ab c`, the token `abc` has the parents `ab` and `c`.
 
-    A token can have several merges, or one that never fires, so the list of merges does not tell.
-    We run BPE on every token's own spelling, on all tokens at once. A token that appears in any
+    A token can have several merges, or one that never fires, so the merge list is not enough.
+    This runs BPE on the spelling of every token, all at once. A token that appears in any
     text is built there by the same path, since no merge crossed its edges.
     """
     parents = np.full((len(pieces), 2), -1)
     if not len(merges):
         return parents
     ranks_of = _RankTable(merges, len(pieces))
-    never = len(merges)
+    no_merge = len(merges)
     tokens = np.arange(len(pieces))
     lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
-    symbols = _letter_ids(pieces, lengths)
+    symbols = _character_ids(pieces, lengths)
     tokens = tokens[lengths > 0]
     lengths = lengths[lengths > 0]
     # ranks[i] is the rank of joining symbols i and i + 1, when both belong to one token.
-    ranks = np.append(ranks_of(symbols[:-1], symbols[1:]), never)
-    ranks[np.cumsum(lengths) - 1] = never
+    ranks = np.append(ranks_of(symbols[:-1], symbols[1:]), no_merge)
+    ranks[np.cumsum(lengths) - 1] = no_merge
     while len(tokens):
         ends = np.cumsum(lengths)
         starts = ends - lengths
@@ -78,37 +78,41 @@ def last_merges(pieces: Sequence[str], merges: Ids) -> Ids:
         best = np.minimum.reduceat(ranks << 32 | np.arange(len(ranks)), starts)
         rank = best >> 32
         at = best & 0xFFFFFFFF
-        last = (rank < never) & (lengths == 2)
+        last = (rank < no_merge) & (lengths == 2)
         parents[tokens[last]] = merges[rank[last], :2]
 
-        going = (rank < never) & ~last
-        stays = np.repeat(going, lengths)
-        tokens = tokens[going]
-        lengths = lengths[going] - 1
-        at = at[going]
-        symbols[at] = merges[rank[going], 2]
-        stays[at + 1] = False
-        ranks[at] = never
-        before = at[at > starts[going]]
-        after = at[at + 2 < ends[going]]
+        # Apply each unfinished token's best merge, and re-rank the pairs on both sides of it.
+        active = (rank < no_merge) & ~last
+        keep = np.repeat(active, lengths)
+        tokens = tokens[active]
+        lengths = lengths[active] - 1
+        at = at[active]
+        symbols[at] = merges[rank[active], 2]
+        keep[at + 1] = False
+        ranks[at] = no_merge
+        before = at[at > starts[active]]
+        after = at[at + 2 < ends[active]]
         ranks[before - 1] = ranks_of(symbols[before - 1], symbols[before])
         ranks[after] = ranks_of(symbols[after], symbols[after + 2])
-        symbols = symbols[stays]
-        ranks = ranks[stays]
+        symbols = symbols[keep]
+        ranks = ranks[keep]
     return parents
 
 
-def _letter_ids(pieces: Sequence[str], lengths: Ids) -> Ids:
-    """All spellings end to end, a token id a letter. A letter that is no token joins nothing."""
-    letters = np.frombuffer("".join(pieces).encode("utf-32-le"), np.uint32)
+def _character_ids(pieces: Sequence[str], lengths: Ids) -> Ids:
+    """Returns the token id of each character of the concatenated pieces. `[characters]`
+
+    A character that is not a token gets the id `len(pieces)`, which has no merges.
+    """
+    characters = np.frombuffer("".join(pieces).encode("utf-32-le"), np.uint32)
     single = np.flatnonzero(lengths == 1)
-    by_letter = np.full(int(letters.max()) + 1, len(pieces))
-    by_letter[letters[np.cumsum(lengths)[single] - 1]] = single
-    return by_letter[letters]
+    by_character = np.full(int(characters.max()) + 1, len(pieces))
+    by_character[characters[np.cumsum(lengths)[single] - 1]] = single
+    return by_character[characters]
 
 
 class _RankTable:
-    """The ranks of many pairs at once. A pair without a merge ranks after all merges."""
+    """Looks up the ranks of many pairs at once. A pair without a merge ranks last."""
 
     def __init__(self, merges: Ids, size: int) -> None:
         self.base = size + 1
@@ -119,5 +123,5 @@ class _RankTable:
     def __call__(self, left: Ids, right: Ids) -> Ids:
         keys = left * self.base + right
         # Of a merge that is listed twice, the tokenizers library takes the later rank.
-        places = np.searchsorted(self.keys, keys, side="right") - 1
-        return np.where(self.keys[places] == keys, self.ranks[places], len(self.ranks))
+        indices = np.searchsorted(self.keys, keys, side="right") - 1
+        return np.where(self.keys[indices] == keys, self.ranks[indices], len(self.ranks))

@@ -1,4 +1,4 @@
-"""Conversations as text, through a model's chat template."""
+"""Renders conversations as text with a model's chat template."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -12,16 +12,17 @@ _BATCH = 256
 
 
 def through_template(vocabulary: Vocabulary, documents: Iterable[str]) -> Iterator[str]:
-    """Each document as the model reads it after its start token. Only a `Chat` changes."""
+    """Yields the documents, with each `Chat` rendered by the template and stripped of its BOS."""
     start = vocabulary.roles.get("bos_token", "")
     documents = iter(documents)
     while batch := list(islice(documents, _BATCH)):
         chats = iter(_render(vocabulary, [d for d in batch if isinstance(d, Chat)], prompt=False))
-        yield from (next(chats).removeprefix(start) if isinstance(d, Chat) else d for d in batch)
+        for document in batch:
+            yield next(chats).removeprefix(start) if isinstance(document, Chat) else document
 
 
 def chat_prompts(vocabulary: Vocabulary, chats: list[Chat]) -> list[str]:
-    """Each chat up to where the assistant's answer begins."""
+    """Renders each chat up to where the assistant's answer begins."""
     return _render(vocabulary, chats, prompt=True)
 
 

@@ -1,7 +1,7 @@
-"""How often each token occurs in a stream of text.
+"""Counts how often each token occurs in a stream of text.
 
-Most words repeat. Where no token reaches across the gap between two words, each distinct word
-is tokenized once and weighted by its count, which is several times faster.
+Most words repeat. If no token spans the space between two words, each distinct word is tokenized
+once and weighted by its count, which is several times faster.
 """
 
 import re
@@ -15,27 +15,27 @@ from workbench.tokenizer.protocol import Ids
 from workbench.tokenizer.vocabulary import Vocabulary
 
 _GAP = re.compile(r" (?<=\S )")
-# These bound the memory, whatever the size of the corpus.
+# These bound the memory, whatever the size of the corpus. They were chosen by hand.
 _BATCH_CHARACTERS = 1 << 19
 _HELD_CHARACTERS = 1 << 24
-_WORDS_A_TEXT = 200
+_WORDS_PER_TEXT = 200
 _LONGEST_TEXT = 3 << 19
 _LONGEST_WORD = 1 << 12
 _OVERLAP = 256
 
 
 def count_tokens(vocabulary: Vocabulary, texts: Iterable[str]) -> Ids:
-    """The count of each token id, with each text encoded as a document of its own."""
+    """Counts each token id, encoding each text as a separate document. `[tokens]`"""
     counts = np.zeros(len(vocabulary), np.int64)
-    by_word = _words_stand_alone(vocabulary)
+    by_word = _words_are_independent(vocabulary)
     added = re.compile("|".join(map(re.escape, vocabulary.added)) or "(?!)")
     words: Counter[str] = Counter()
     documents: list[str] = []
     held = 0
 
     def flush() -> None:
-        _add(counts, vocabulary.encode, [(document, 1) for document in documents])
-        _add(counts, vocabulary.encode_inside, _words_by_count(words))
+        _add_counts(counts, vocabulary.encode, [(document, 1) for document in documents])
+        _add_counts(counts, vocabulary.encode_inside, _words_by_count(words))
         documents.clear()
         words.clear()
 
@@ -43,7 +43,7 @@ def count_tokens(vocabulary: Vocabulary, texts: Iterable[str]) -> Ids:
         held += len(text)
         parts = _GAP.split(text) if by_word and not added.search(text) else []
         if len(parts) > 2 and (len(text) < _LONGEST_WORD or max(map(len, parts)) < _LONGEST_WORD):
-            # A document's two ends tokenize unlike its middle, so they stay a document.
+            # The first and last word may tokenize differently, so they stay a document.
             text = f"{parts[0]} {parts[-1]}"
             words.update(parts[1:-1])
         documents.append(text)
@@ -65,7 +65,8 @@ def _bounded_parts(text: str) -> Iterable[str]:
     return (text[start : start + _BATCH_CHARACTERS + _OVERLAP] for start in starts)
 
 
-def _words_stand_alone(vocabulary: Vocabulary) -> bool:
+def _words_are_independent(vocabulary: Vocabulary) -> bool:
+    """Returns whether a word gets the same tokens whatever its neighbours are."""
     pipeline = vocabulary.pipeline
     plain_normalizer = all(
         part["type"] in ("NFC", "Prepend") or part.get("pattern") == {"String": " "}
@@ -73,28 +74,30 @@ def _words_stand_alone(vocabulary: Vocabulary) -> bool:
     )
     # With a prefix for each split, as some ByteLevel pipelines have, a word's start is special.
     prefixed = pipeline.byte_level and pipeline.without_prefix() != pipeline
-    across = _GAP.search(b"\n".join(vocabulary.token_bytes).decode(errors="replace"))
-    return plain_normalizer and not prefixed and not across
+    spans_words = _GAP.search(b"\n".join(vocabulary.token_bytes).decode(errors="replace"))
+    return plain_normalizer and not prefixed and not spans_words
 
 
 def _words_by_count(words: Counter[str]) -> list[tuple[str, int]]:
-    """Words of equal count share a text, since each call into the tokenizer has its cost."""
+    """Joins words of equal count into `(text, count)` pairs, to save calls to the tokenizer."""
     groups = defaultdict(list)
     for word, count in words.items():
         groups[count].append(word)
     return [
-        (" " + " ".join(group[start : start + _WORDS_A_TEXT]), count)
+        (" " + " ".join(group[start : start + _WORDS_PER_TEXT]), count)
         for count, group in groups.items()
-        for start in range(0, len(group), _WORDS_A_TEXT)
+        for start in range(0, len(group), _WORDS_PER_TEXT)
     ]
 
 
-def _add(
+def _add_counts(
     counts: Ids,
     encode: Callable[[Sequence[str]], list[list[int]]],
     weighted: list[tuple[str, int]],
 ) -> None:
-    start = size = 0
+    """Encodes `(text, weight)` pairs in batches, and adds their tokens to `counts` in place."""
+    start = 0
+    size = 0
     for end, (text, _) in enumerate(weighted, 1):
         size += len(text)
         if size >= _BATCH_CHARACTERS or end == len(weighted):

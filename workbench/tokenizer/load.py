@@ -1,4 +1,4 @@
-"""Reading a vocabulary from the files that models and tokenizers come in."""
+"""Reads a `Vocabulary` from the file formats that tokenizers come in."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,7 +37,7 @@ _FILES = (
 
 
 def load_vocabulary(path: Path) -> Vocabulary:
-    """Read a folder, a `tokenizer.json` or a SentencePiece `.model` file."""
+    """Reads a folder, a `tokenizer.json` or a SentencePiece `.model` file."""
     file = _tokenizer_file(path)
     # Under any other name, the file may just be lying beside another tokenizer's config.
     config = _read_config(file.parent) if file.stem in ("tokenizer", "vocab") else {}
@@ -59,7 +59,7 @@ def load_vocabulary(path: Path) -> Vocabulary:
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
-    """Every file in the folder that reading its tokenizer may open."""
+    """Returns every file in the folder that reading its tokenizer may open."""
     return sorted({file for pattern in _FILES for file in folder.glob(pattern)})
 
 
@@ -71,7 +71,7 @@ def _tokenizer_file(path: Path) -> Path:
 
 
 def _from_vocab_and_merges(folder: Path) -> Json:
-    """These two files do not say how text is split. Only the tokenizer's class knows."""
+    """Has transformers convert `vocab.json` and `merges.txt`, which name no pre-tokenizer."""
     if not (folder / "merges.txt").exists():
         raise WorkbenchError(f"{folder} has a vocab.json, but no merges.txt.")
     try:
@@ -83,16 +83,17 @@ def _from_vocab_and_merges(folder: Path) -> Json:
 
 
 def _read_config(folder: Path) -> Json:
+    """Merges `tokenizer_config.json` with the legacy files and chat templates beside it."""
     config = read_json(folder / "tokenizer_config.json", optional=True)
     legacy = read_json(folder / "special_tokens_map.json", optional=True)
-    # Which of the two wins is transformers' rule.
+    # This follows transformers' order of precedence.
     config = legacy | config if "added_tokens_decoder" in config else config | legacy
     if "added_tokens_decoder" not in config:
         config["added_tokens.json"] = read_json(folder / "added_tokens.json", optional=True)
     files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if (folder / "chat_template.jinja").exists():
         files["default"] = folder / "chat_template.jinja"
-    if not config.get("chat_template"):  # Older models with vision have only their processor's.
+    if not config.get("chat_template"):  # Older vision models keep it in chat_template.json.
         config |= read_json(folder / "chat_template.json", optional=True)
     if files:
         config["chat_template"] = {name: read_text(file) for name, file in files.items()}
@@ -100,6 +101,7 @@ def _read_config(folder: Path) -> Json:
 
 
 def _from_spec(spec: Json, config: Json) -> Vocabulary:
+    """Builds a vocabulary from the content of a `tokenizer.json` and the config's added tokens."""
     model = spec["model"]
     kind = model.get("type", "BPE" if "merges" in model else "WordPiece or Unigram")
     if kind != "BPE":
@@ -116,25 +118,24 @@ def _from_spec(spec: Json, config: Json) -> Vocabulary:
     ]
     added = {}
     ids = {token["content"]: token["id"] for token in spec.get("added_tokens", [])} | ids
-    oldest = [{"content": p, "id": id_} for p, id_ in config.get("added_tokens.json", {}).items()]
-    for token in [*oldest, *spec.get("added_tokens", []), *listed]:
+    legacy = [{"content": p, "id": id_} for p, id_ in config.get("added_tokens.json", {}).items()]
+    for token in [*legacy, *spec.get("added_tokens", []), *listed]:
         ids.setdefault(token["content"], token["id"])
         added[token["content"]] = {flag: token.get(flag, False) for flag in SPECIAL}
     pieces = sorted(ids, key=ids.__getitem__)
     if sorted(ids.values()) != list(range(len(ids))):
-        place = next(place for place, piece in enumerate(pieces) if ids[piece] != place)
-        raise WorkbenchError(
-            f"token ids skip or repeat a number at {pieces[place]!r}, near {place}."
-        )
+        gap = next(index for index, piece in enumerate(pieces) if ids[piece] != index)
+        raise WorkbenchError(f"token ids skip or repeat a number at {pieces[gap]!r}, near {gap}.")
     return Vocabulary(pieces, merges, added, pipeline)
 
 
 def merge_pairs(merges: list[Any]) -> Iterator[list[str]]:
-    """`tokenizer.json` writes a merge as a pair, or as one string with a space."""
+    """Yields each merge as a pair. `tokenizer.json` may write it as one string with a space."""
     return (merge.split(" ") if isinstance(merge, str) else merge for merge in merges)
 
 
 def _merge_ids(merges: list[Any], ids: dict[str, int]) -> Ids:
+    """Returns the left, right and result id of each merge. `[merges, 3]`"""
     pairs = merge_pairs(merges)
     try:
         flat = [ids[piece] for left, right in pairs for piece in (left, right, left + right)]
@@ -144,6 +145,7 @@ def _merge_ids(merges: list[Any], ids: dict[str, int]) -> Ids:
 
 
 def _with_config(vocabulary: Vocabulary, config: Json) -> Vocabulary:
+    """Adds the config's roles, special tokens, chat templates and other settings."""
     extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     named = config | (config.get("model_specific_special_tokens") or {})
     if isinstance(extra, dict):
@@ -167,12 +169,12 @@ def _with_config(vocabulary: Vocabulary, config: Json) -> Vocabulary:
         settings["additional_special_tokens"] = list(map(_content, extra))
     # On loading, transformers makes each of these a special token, and appends it if it is new.
     specials = [*roles.values(), *map(_content, extra)]
+    added = dict(vocabulary.added)
+    for piece in specials:
+        added[piece] = {**added.get(piece, SPECIAL), "special": True}
     return replace(
         vocabulary.appended(specials),
-        added={
-            **vocabulary.added,
-            **{p: {**vocabulary.added.get(p, SPECIAL), "special": True} for p in specials},
-        },
+        added=added,
         roles=roles,
         chat_templates=_chat_templates(config.get("chat_template")),
         settings=settings,
@@ -184,8 +186,10 @@ def _content(token: str | Json) -> str:
 
 
 def _chat_templates(templates: str | list[Json] | dict[str, str] | None) -> dict[str, str]:
-    """An empty template counts as none."""
+    """Returns the templates by name, from any of their formats. An empty one is dropped."""
     if isinstance(templates, list):
         templates = {entry["name"]: entry["template"] for entry in templates}
-    named = {"default": templates} if isinstance(templates, str) else templates or {}
+    elif isinstance(templates, str):
+        templates = {"default": templates}
+    named = templates or {}
     return {name: template for name, template in named.items() if template.strip()}

@@ -1,4 +1,4 @@
-"""The parts of a `tokenizer.json` around its vocabulary, and what they do to text."""
+"""Holds the parts of a `tokenizer.json` around its vocabulary, from normalizer to decoder."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -23,7 +23,7 @@ _MEMBERS = {
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Each part is a flat list of components, in the format of `tokenizer.json`."""
+    """A tokenizer's processing stages, each a flat list of `tokenizer.json` components."""
 
     normalizer: list[Json]
     pre_tokenizer: list[Json]
@@ -34,6 +34,7 @@ class Pipeline:
 
     @classmethod
     def from_json(cls, spec: Json) -> Self:
+        """Reads the pipeline from the content of a `tokenizer.json`."""
         model = spec["model"]
         bpe: Json = {
             key: bool(model.get(key)) for key in ("byte_fallback", "ignore_merges", "fuse_unk")
@@ -42,7 +43,7 @@ class Pipeline:
         return cls(**parts, bpe=bpe | {"unk_token": model.get("unk_token")})
 
     def to_json(self, ids: Mapping[str, int]) -> Json:
-        """The ids in the post-processor are looked up afresh, so they cannot go stale."""
+        """Returns the stages as JSON, with the post-processor's token ids looked up in `ids`."""
         current = replace(self, post_processor=[_with_ids(p, ids) for p in self.post_processor])
         spec: Json = {}
         for part, members in _MEMBERS.items():
@@ -53,6 +54,7 @@ class Pipeline:
 
     @property
     def byte_level(self) -> bool:
+        """Whether text is mapped to byte characters first, as in GPT-2."""
         return any(component["type"] == "ByteLevel" for component in self.pre_tokenizer)
 
     @property
@@ -64,7 +66,7 @@ class Pipeline:
         )
 
     def without_prefix(self) -> Self:
-        """The pipeline for text that does not start a document: no space is put before it."""
+        """Returns the pipeline for text inside a document, which gets no leading space."""
         no_prefix: dict[str, Json] = {
             "Metaspace": {"prepend_scheme": "never"},
             "ByteLevel": {"add_prefix_space": False},
@@ -77,6 +79,7 @@ class Pipeline:
 
 
 def flatten(component: Json | None, part: str) -> list[Json]:
+    """Returns a stage's components as a list, with nested `Sequence`s expanded."""
     if component is None:
         return []
     if component["type"] == "Sequence":

@@ -1,4 +1,4 @@
-"""Text that tokenizers tend to mangle. Each probe is short, so one loss cannot hide another."""
+"""Lists texts that tokenizers tend to mangle. Each is short, so one fault cannot hide another."""
 
 from workbench.tokenizer.vocabulary import Vocabulary
 
@@ -24,7 +24,7 @@ _HARD_TEXT = [
     "👩‍🔬 🇵🇱 𝔘",
     " ",
 ]
-# Between them, these characters hold every byte that UTF-8 can.
+# Together, these characters contain every byte that occurs in UTF-8.
 _EVERY_BYTE = [
     *range(0xC0),
     *range(0xC0, 0x800, 0x40),
@@ -36,7 +36,8 @@ _EVERY_BYTE = [
 
 
 def probes_for(vocabulary: Vocabulary) -> list[str]:
-    # A token that is flagged to swallow the spaces beside it does so on purpose.
+    """Returns the hard texts, texts that cover every byte, and texts with the added tokens."""
+    # A token with `lstrip` or `rstrip` drops the spaces beside it on purpose.
     added = [p for p, flags in vocabulary.added.items() if not (flags["lstrip"] or flags["rstrip"])]
     return [
         *_HARD_TEXT,

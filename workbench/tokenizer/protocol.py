@@ -1,4 +1,4 @@
-"""What `Vocabulary` needs from a tokenization algorithm. `bpe.py` is the built-in one."""
+"""Defines what `Vocabulary` needs from a tokenization algorithm. `bpe.py` is the built-in one."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Protocol, Self
@@ -23,19 +23,19 @@ class TokenizerModel(Protocol):
     """Its `type` in `tokenizer.json`."""
 
     def subset(self, kept: Sequence[int]) -> Self:
-        """The model for only these tokens, renumbered in the order given."""
+        """Returns the model for only these tokens, renumbered in the order given."""
 
     def appended(self, count: int) -> Self:
-        """The model with `count` more tokens after the last."""
+        """Returns the model with `count` more tokens after the last."""
 
     def dependencies(self, pieces: Sequence[str], merges: Ids) -> Ids:
-        """The tokens without which each token cannot be produced. `[tokens, n]`, -1 for none."""
+        """Returns the tokens needed to produce each token. `[tokens, n]`, -1 for none."""
 
     def priority(self, pieces: Sequence[str], merges: Ids) -> Ids:
-        """All token ids, most useful first by the tokenizer's own training. `[tokens]`"""
+        """Returns all ids, most useful first by the tokenizer's training. `[tokens]`"""
 
     def piece_bytes(self, pieces: Sequence[str], pipeline: Pipeline) -> list[bytes]:
-        """The bytes of text that each piece stands for."""
+        """Returns the bytes of text that each piece stands for."""
 
     def to_json(self, pieces: Sequence[str], merges: Ids, pipeline: Pipeline) -> Json:
-        """The `model` section of `tokenizer.json`."""
+        """Returns the `model` section of `tokenizer.json`."""

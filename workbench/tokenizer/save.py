@@ -1,4 +1,4 @@
-"""Writing a vocabulary so that `AutoTokenizer` gives the ids of its `tokenizer.json`."""
+"""Writes a vocabulary so that `AutoTokenizer` gives the same ids as its `tokenizer.json`."""
 
 from pathlib import Path
 
@@ -6,11 +6,14 @@ from workbench.common.files import Json, read_json, write_json, write_text
 from workbench.tokenizer.vocabulary import Vocabulary
 
 _STANDARD_ROLES = {f"{r}_token" for r in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")}
-_READ_AS_IT_IS = "trust_remote_code"
+_KEEP_PIPELINE_KEY = "trust_remote_code"
 
 
 def save_vocabulary(vocabulary: Vocabulary, folder: Path, defaults: Json) -> None:
-    """`defaults` are the settings that the source left to its tokenizer class."""
+    """Writes `tokenizer.json`, `tokenizer_config.json` and the chat templates to `folder`.
+
+    `defaults` are the settings that the source left to its tokenizer class.
+    """
     (folder / "tokenizer.json").write_bytes(vocabulary.tokenizer_json)
     config = {
         "model_input_names": ["input_ids", "attention_mask"],
@@ -20,7 +23,7 @@ def save_vocabulary(vocabulary: Vocabulary, folder: Path, defaults: Json) -> Non
         **dict.fromkeys(("bos_token", "eos_token", "unk_token", "pad_token")),
         **vocabulary.roles,
         **_for_other_tools(vocabulary),
-        # Any other class rebuilds the pipeline in its own way.
+        # Any other class would replace the pipeline of tokenizer.json.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
         "added_tokens_decoder": {
@@ -30,18 +33,18 @@ def save_vocabulary(vocabulary: Vocabulary, folder: Path, defaults: Json) -> Non
     }
     write_json(folder / "tokenizer_config.json", config)
     for name, template in vocabulary.chat_templates.items():
-        stem = (
-            "chat_template" if name == "default" else f"additional_chat_templates/{Path(name).name}"
-        )
-        path = folder / f"{stem}.jinja"
+        if name == "default":
+            path = folder / "chat_template.jinja"
+        else:
+            path = folder / f"additional_chat_templates/{Path(name).name}.jinja"
         path.parent.mkdir(exist_ok=True)
         write_text(path, template)
 
 
 def _for_other_tools(vocabulary: Vocabulary) -> Json:
-    """Settings that transformers 5 takes from elsewhere, but other readers of this file need."""
+    """Returns the settings that transformers 4 and llama.cpp need, and transformers 5 does not."""
     settings: Json = {}
-    # transformers 4 makes attributes such as `image_token_id` only of these.
+    # transformers 4 creates attributes such as `image_token_id` only for the tokens listed here.
     if extra := {r: piece for r, piece in vocabulary.roles.items() if r not in _STANDARD_ROLES}:
         settings["extra_special_tokens"] = extra
     pipeline = vocabulary.pipeline
@@ -57,13 +60,13 @@ def keep_pipeline(vocabulary: Vocabulary, folder: Path) -> None:
     """Stops a class such as `Qwen2Tokenizer` from replacing the pipeline of `tokenizer.json`.
 
     transformers imposes such a class on some architectures. It reads the file as it is only where
-    the tokenizer's own settings have `trust_remote_code`. No code is involved: the folder has none,
+    the tokenizer's settings have `trust_remote_code`. No code is involved: the folder has none,
     and the setting reaches nothing but that choice. `save_pretrained` drops it, but writes each
     named special token as a setting, so it is listed as one of those too.
     """
     path = folder / "tokenizer_config.json"
     config = read_json(path)
-    config[_READ_AS_IT_IS] = True
+    config[_KEEP_PIPELINE_KEY] = True
     if special := next(iter(vocabulary.roles.values()), None):
-        config.setdefault("extra_special_tokens", {})[_READ_AS_IT_IS] = special
+        config.setdefault("extra_special_tokens", {})[_KEEP_PIPELINE_KEY] = special
     write_json(path, config)

@@ -1,4 +1,4 @@
-"""Unicode scripts, such as Latin and Han, of tokens."""
+"""Finds the Unicode scripts of a token, such as Latin and Han."""
 
 from functools import cache
 
@@ -10,18 +10,19 @@ _LATIN = frozenset({"Latin"})
 
 
 def script_names() -> list[str]:
+    """Returns the names of all scripts, except shared ones such as Common."""
     return sorted(set(unicodedata.Scripts.NAMES.values()) - _SHARED)
 
 
 def scripts_of(data: bytes) -> frozenset[str]:
-    """Only whole characters count: a fragment of one could belong to several scripts."""
+    """Returns the scripts of the whole characters in `data`. A partial one is ambiguous."""
     if data.isascii():
         return _NONE if data.lower() == data.upper() else _LATIN
-    return _own_scripts(frozenset(map(_script, data.decode(errors="ignore"))))
+    return _without_shared(frozenset(map(_script, data.decode(errors="ignore"))))
 
 
 @cache
-def _own_scripts(scripts: frozenset[str]) -> frozenset[str]:
+def _without_shared(scripts: frozenset[str]) -> frozenset[str]:
     return scripts - _SHARED
 
 

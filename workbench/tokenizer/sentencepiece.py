@@ -1,4 +1,4 @@
-"""A SentencePiece `.model` file, restated as `tokenizer.json` and its config, and back."""
+"""Converts a SentencePiece `.model` file to `tokenizer.json` and its config, and back."""
 
 import base64
 import json
@@ -15,6 +15,7 @@ from workbench.tokenizer.pipeline import MARK_SPACES, PREPEND_MARKER
 from workbench.tokenizer.spelling import WORD_MARKER
 from workbench.tokenizer.vocabulary import NO_MERGE_SCORE, SPECIAL, Vocabulary
 
+# The piece types and the model type, as sentencepiece_model.proto numbers them.
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _BPE = 2
 _REMOVE_EXTRA_SPACES = {
@@ -25,7 +26,10 @@ _REMOVE_EXTRA_SPACES = {
 
 
 def read_sentencepiece(path: Path, config: Json) -> tuple[Json, Json]:
-    """Gives the tokenizer and its roles. `config` tells whether a BOS or an EOS is added."""
+    """Returns the content of an equivalent `tokenizer.json`, and the special tokens by role.
+
+    `config` says whether a BOS or an EOS is added.
+    """
     try:
         processor = SentencePieceProcessor(model_file=str(path))
     except (OSError, RuntimeError):
@@ -61,7 +65,7 @@ def read_sentencepiece(path: Path, config: Json) -> tuple[Json, Json]:
             if entry.type in (_UNKNOWN, _CONTROL, _USER_DEFINED) and entry.piece not in scores
         ],
         "normalizer": {"type": "Sequence", "normalizers": _normalizers(proto.normalizer_spec)},
-        "post_processor": _framing(roles, config),
+        "post_processor": _post_processor(roles, config),
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {
             "vocab": {piece: id_ for id_, piece in enumerate(pieces)},
@@ -74,19 +78,19 @@ def read_sentencepiece(path: Path, config: Json) -> tuple[Json, Json]:
     return spec, roles
 
 
-def _framing(roles: dict[str, str], config: Json) -> Json:
-    before, after = (
-        [roles[role]] if role in roles and config.get(f"add_{role}") else []
-        for role in ("bos_token", "eos_token")
-    )
-    single, second = (" ".join([*before, text, *after]) for text in ("$A", "$B"))
+def _post_processor(roles: dict[str, str], config: Json) -> Json:
+    """Returns the post-processor that adds the BOS and EOS which `config` asks for."""
+    before = [roles["bos_token"]] if "bos_token" in roles and config.get("add_bos_token") else []
+    after = [roles["eos_token"]] if "eos_token" in roles and config.get("add_eos_token") else []
+    single = " ".join([*before, "$A", *after])
+    second = " ".join([*before, "$B", *after])
     specials = [(piece, 0) for piece in before + after]  # Their ids are looked up on saving.
     processor = TemplateProcessing(single, f"{single} {second}", specials)
     return dict(json.loads(processor.__getstate__()))
 
 
 def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
-    """SentencePiece joins any two pieces that spell a third, the best-scoring third first."""
+    """Derives merges: SentencePiece joins any two pieces that spell a third, best score first."""
     return [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=lambda piece: -scores[piece])
@@ -108,7 +112,7 @@ def _normalizers(rules: Any) -> list[Json]:
 
 
 def sentencepiece_model(vocabulary: Vocabulary, probes: Sequence[str]) -> bytes | None:
-    """A `tokenizer.model` that gives the vocabulary's ids on the probes, if there is one."""
+    """Returns a serialized `tokenizer.model`, or None if none matches the ids on the probes."""
     if vocabulary.pipeline.byte_level or _unknown_piece(vocabulary) not in vocabulary.ids:
         return None
     data: bytes = _proto(vocabulary).SerializeToString()
@@ -122,6 +126,7 @@ def sentencepiece_model(vocabulary: Vocabulary, probes: Sequence[str]) -> bytes 
 
 
 def _proto(vocabulary: Vocabulary) -> Any:
+    """Builds the SentencePiece `ModelProto` for a vocabulary."""
     pipeline = vocabulary.pipeline
     proto = sentencepiece_model_pb2.ModelProto()
     trainer = proto.trainer_spec
@@ -130,9 +135,10 @@ def _proto(vocabulary: Vocabulary) -> Any:
     trainer.vocab_size = len(vocabulary)
     trainer.byte_fallback = pipeline.bpe["byte_fallback"]
     for role in ("bos", "eos", "pad", "unk"):
-        piece = (
-            _unknown_piece(vocabulary) if role == "unk" else vocabulary.roles.get(f"{role}_token")
-        )
+        if role == "unk":
+            piece = _unknown_piece(vocabulary)
+        else:
+            piece = vocabulary.roles.get(f"{role}_token")
         setattr(trainer, f"{role}_id", vocabulary.ids[piece] if piece else -1)
         if piece:
             setattr(trainer, f"{role}_piece", piece)
@@ -149,7 +155,7 @@ def _proto(vocabulary: Vocabulary) -> Any:
 
 
 def _unknown_piece(vocabulary: Vocabulary) -> str | None:
-    """SentencePiece needs one, even where byte fallback leaves it unused."""
+    """Returns the unknown token, which SentencePiece needs even with byte fallback."""
     piece: str | None = vocabulary.pipeline.bpe["unk_token"] or vocabulary.roles.get("unk_token")
     return piece or ("<unk>" if "<unk>" in vocabulary.added else None)
 

@@ -1,4 +1,4 @@
-"""What a vocabulary holds, and how it cuts a domain's text. No weights are needed."""
+"""Computes statistics of a vocabulary, and of how it tokenizes text. No weights are needed."""
 
 import re
 from collections import Counter
@@ -17,10 +17,12 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 
 
 def script_label(scripts: frozenset[str]) -> str:
+    """Returns the name of a token's only script, or "mixed", or "no script"."""
     return "mixed" if len(scripts) > 1 else next(iter(scripts), "no script")
 
 
 def vocabulary_statistics(vocabulary: Vocabulary) -> Json:
+    """Counts a vocabulary's tokens and merges, with histograms by script and by length."""
     by_script: Counter[str] = Counter()
     for scripts, count in Counter(vocabulary.scripts).items():
         by_script[script_label(scripts)] += count
@@ -36,14 +38,22 @@ def vocabulary_statistics(vocabulary: Vocabulary) -> Json:
 
 
 def by_length(tokens: Iterable[bytes]) -> dict[str, int]:
+    """Returns a histogram of the tokens' lengths in bytes. The longest share one bin."""
     lengths = np.fromiter(map(len, tokens), np.int64)
-    counts = enumerate(np.bincount(np.minimum(lengths, _LONGEST_LISTED)).tolist())
-    return {f"{n}{'+' * (n == _LONGEST_LISTED)}": count for n, count in counts if count}
+    counts = np.bincount(np.minimum(lengths, _LONGEST_LISTED)).tolist()
+    return {
+        f"{length}+" if length == _LONGEST_LISTED else str(length): count
+        for length, count in enumerate(counts)
+        if count
+    }
 
 
 def unreachable_tokens(vocabulary: Vocabulary) -> list[int]:
-    """Tokens that the merges never make. With `ignore_merges`, a whole word needs none."""
-    suspects = [
+    """Returns the tokens that BPE never produces.
+
+    With `ignore_merges`, a token that is a whole word is reachable without any merge.
+    """
+    unmerged = [
         id_
         for id_ in np.flatnonzero(vocabulary.parents[:, 0] < 0).tolist()
         if len(vocabulary.pieces[id_]) != 1
@@ -51,12 +61,13 @@ def unreachable_tokens(vocabulary: Vocabulary) -> list[int]:
         and id_ not in vocabulary.fallback_ids
     ]
     if not vocabulary.pipeline.bpe["ignore_merges"]:
-        return suspects
-    encoded = vocabulary.encode_bytes([vocabulary.token_bytes[id_] for id_ in suspects])
-    return [id_ for id_, ids in zip(suspects, encoded, strict=True) if ids != [id_]]
+        return unmerged
+    encoded = vocabulary.encode_bytes([vocabulary.token_bytes[id_] for id_ in unmerged])
+    return [id_ for id_, ids in zip(unmerged, encoded, strict=True) if ids != [id_]]
 
 
 def text_statistics(vocabulary: Vocabulary, documents: Sequence[str]) -> Json:
+    """Measures how the documents tokenize, such as the fertility (tokens per word)."""
     counts = count_tokens(vocabulary, documents)
     tokens = int(counts.sum())
     used = np.flatnonzero(counts).tolist()
@@ -72,5 +83,6 @@ def text_statistics(vocabulary: Vocabulary, documents: Sequence[str]) -> Json:
 
 
 def _is_raw_bytes(vocabulary: Vocabulary, id_: int) -> bool:
+    """Returns whether a token is a fallback byte, or holds part of a character."""
     data = vocabulary.token_bytes[id_]
     return id_ in vocabulary.fallback_ids or data.decode(errors="ignore").encode() != data

@@ -1,4 +1,4 @@
-"""A tokenizer as immutable data, with each token also seen as its bytes."""
+"""Defines `Vocabulary`, a tokenizer as immutable data."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +22,13 @@ from workbench.tokenizer.scripts import scripts_of
 
 _ESCAPED_BYTE = re.compile("([\udc80-\udcff])")
 NO_MERGE_SCORE = -1e9
-SPECIAL = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {
-    "special": True
+"""The SentencePiece score of a token that no merge produces."""
+SPECIAL = {
+    "single_word": False,
+    "lstrip": False,
+    "rstrip": False,
+    "normalized": False,
+    "special": True,
 }
 """The flags of an ordinary special token."""
 TOKENIZER_MODELS: dict[str, type[TokenizerModel]] = {Bpe.name: Bpe}
@@ -31,20 +36,23 @@ TOKENIZER_MODELS: dict[str, type[TokenizerModel]] = {Bpe.name: Bpe}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vocabulary:
-    """Only `merges` holds ids. All else names tokens by spelling, and survives renumbering."""
+    """A tokenizer's tokens, merges, pipeline and special tokens.
+
+    Only `merges` holds ids. The other fields name tokens by spelling, so they survive renumbering.
+    """
 
     pieces: Sequence[str]
     """Every token's spelling, by id."""
     merges: Ids
-    """A row of left, right and result id for each merge, best first."""
+    """The left, right and result id of each merge, in order of rank. `[merges, 3]`"""
     added: Mapping[str, Mapping[str, bool]]
     """The flags of the tokens that are matched before BPE: special tokens and the like."""
     pipeline: Pipeline
     roles: Mapping[str, str] = field(default_factory=dict)
-    """Such as `{"eos_token": "</s>"}`."""
+    """The special tokens by role, such as `{"eos_token": "</s>"}`."""
     chat_templates: Mapping[str, str] = field(default_factory=dict)
     settings: Json = field(default_factory=dict)
-    """What else `tokenizer_config.json` says."""
+    """The remaining settings of `tokenizer_config.json`."""
     model: TokenizerModel = field(default_factory=Bpe)
     """The algorithm that splits a word into pieces."""
 
@@ -53,6 +61,7 @@ class Vocabulary:
 
     @cached_property
     def ids(self) -> dict[str, int]:
+        """The id of each piece."""
         return dict(zip(self.pieces, range(len(self)), strict=True))
 
     @property
@@ -61,11 +70,12 @@ class Vocabulary:
         return sorted(self.added, key=self.ids.__getitem__)
 
     def role_id(self, role: str) -> int | None:
+        """Returns the id of the token with a role such as `eos_token`, if there is one."""
         return self.ids[self.roles[role]] if role in self.roles else None
 
     @cached_property
     def token_bytes(self) -> list[bytes]:
-        """What each token stands for. Tokens of different vocabularies compare by this."""
+        """The bytes of each token, by id. Use these to compare tokens across vocabularies."""
         byte_level = self.pipeline.byte_level
         data = self.model.piece_bytes(self.pieces, self.pipeline)
         for piece in self.added:
@@ -75,13 +85,13 @@ class Vocabulary:
 
     @cached_property
     def ids_by_bytes(self) -> dict[bytes, int]:
-        """Where `a` and `<0x61>` both exist, this gives `a`: the one that text encodes to."""
+        """The id for each token's bytes. Of `a` and `<0x61>`, `a` wins, as it does in encoding."""
         fallbacks = set(self.byte_ids.values())
         found = {bytes([byte]): id_ for byte, id_ in self.byte_ids.items()}
         return found | {data: i for i, data in enumerate(self.token_bytes) if i not in fallbacks}
 
     def byte_piece(self, byte: int) -> str:
-        """How this kind of vocabulary spells one raw byte."""
+        """Returns this vocabulary's spelling of one raw byte."""
         if self.pipeline.byte_level:
             return spelling.byte_level_piece(bytes([byte]))
         return spelling.fallback_piece(byte)
@@ -111,17 +121,17 @@ class Vocabulary:
 
     @cached_property
     def dependencies(self) -> Ids:
-        """The tokens without which each token cannot be produced. `[tokens, n]`, -1 for none."""
+        """The tokens needed to produce each token. `[tokens, n]`, -1 for none."""
         return self.model.dependencies(self.pieces, self.merges)
 
     @property
     def priority(self) -> Ids:
-        """All token ids, most useful first by the tokenizer's own training."""
+        """All token ids, most useful first by the tokenizer's training. `[tokens]`"""
         return self.model.priority(self.pieces, self.merges)
 
     @property
     def parents(self) -> Ids:
-        """For each token, the two that BPE joins last to make it, or -1 where it never does."""
+        """The two tokens that BPE merges last to make each token. `[tokens, 2]`, -1 for none."""
         return self.dependencies if len(self.merges) else np.full((len(self), 2), -1)
 
     @cached_property
@@ -142,7 +152,7 @@ class Vocabulary:
         return [-float(ranks[a, b]) if a >= 0 else NO_MERGE_SCORE for a, b in self.parents.tolist()]
 
     def copy(self) -> Self:
-        """An equal vocabulary that shares no list, dict or tokenizer with this one."""
+        """Returns an equal vocabulary that shares no list, dict or tokenizer with this one."""
         return replace(
             self,
             pieces=list(self.pieces),
@@ -156,7 +166,7 @@ class Vocabulary:
         )
 
     def subset(self, ids: Iterable[int]) -> Self:
-        """These tokens, numbered in the order given, with every merge among them."""
+        """Returns a vocabulary of these tokens in the order given, with every merge among them."""
         kept = list(ids)
         new_ids = np.full(len(self), -1)
         new_ids[kept] = np.arange(len(kept))
@@ -170,7 +180,7 @@ class Vocabulary:
         )
 
     def appended(self, pieces: Iterable[str], merges: Sequence[tuple[str, str]] = ()) -> Self:
-        """This vocabulary with those of `pieces` that it lacks, after all its other tokens.
+        """Returns this vocabulary with the `pieces` that it lacks added at the end.
 
         `merges` join tokens by their spelling, and rank after all other merges.
         """
@@ -186,11 +196,14 @@ class Vocabulary:
 
     @cached_property
     def tokenizer_json(self) -> bytes:
+        """The content of this vocabulary's `tokenizer.json`."""
         try:
             spec = self.pipeline.to_json(self.ids)
         except KeyError as error:
-            raise WorkbenchError(f"The post-processor adds {error}, which is no token.") from None
-        # Added tokens stand in `vocab` too, or loading would renumber them.
+            raise WorkbenchError(
+                f"The post-processor adds {error}, which is not a token."
+            ) from None
+        # Added tokens are listed in `vocab` too, or loading would renumber them.
         spec["model"] = self.model.to_json(self.pieces, self.merges, self.pipeline)
         added = [{"id": self.ids[p], "content": p, **self.added[p]} for p in self.added_pieces]
         head = {"version": "1.0", "truncation": None, "padding": None}
@@ -198,6 +211,7 @@ class Vocabulary:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
+        """The `tokenizers.Tokenizer` built from `tokenizer_json`."""
         try:
             return Tokenizer.from_buffer(self.tokenizer_json)
         except ValueError as error:
@@ -206,18 +220,19 @@ class Vocabulary:
             ) from None
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text as a document of its own, with no BOS or EOS."""
+        """Encodes each text as a separate document, with no BOS or EOS."""
         return _encode(self.tokenizer, texts)
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        """Decodes each sequence of ids, keeping special tokens."""
         return list(self.tokenizer.decode_batch(sequences, skip_special_tokens=False))
 
     def encode_inside(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text as it stands inside a document: no space put first, and no special tokens."""
+        """Encodes each text as if inside a document: no leading space, and no special tokens."""
         return _encode(self._inside_tokenizer, texts)
 
     def split(self, text: str) -> list[str]:
-        """The stretches of text within a document that no merge can cross."""
+        """Pre-tokenizes text inside a document into the parts that no merge can span."""
         tokenizer = self._inside_tokenizer
         if tokenizer.normalizer:
             text = tokenizer.normalizer.normalize_str(text)
@@ -226,22 +241,25 @@ class Vocabulary:
         return [part for part, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
 
     def encode_bytes(self, fragments: Sequence[bytes]) -> list[list[int]]:
-        """Like `encode_inside`, for bytes that may begin or end within a character."""
+        """Encodes like `encode_inside`, for bytes that may begin or end within a character."""
         texts = [fragment.decode(errors="surrogateescape") for fragment in fragments]
-        partial = {place for place, text in enumerate(texts) if _ESCAPED_BYTE.search(text)}
+        partial = {index for index, text in enumerate(texts) if _ESCAPED_BYTE.search(text)}
         encoded = self.encode_inside(["" if i in partial else text for i, text in enumerate(texts)])
-        for place in partial:
-            encoded[place] = self._encode_partial(fragments[place], texts[place])
+        for index in partial:
+            encoded[index] = self._encode_partial(fragments[index], texts[index])
         return encoded
 
     def _encode_partial(self, data: bytes, escaped: str) -> list[int]:
+        """Encodes invalid UTF-8. `escaped` is `data` decoded with `surrogateescape`."""
         if self.pipeline.byte_level:
             return [t.id for t in self.tokenizer.model.tokenize(spelling.byte_level_piece(data))]
         ids: list[int] = []
         for part in _ESCAPED_BYTE.split(escaped):
             if not _ESCAPED_BYTE.match(part):
                 ids += self.encode_inside([part])[0]
-            elif (byte := ord(part) - 0xDC00) in self.byte_ids:
+                continue
+            byte = ord(part) - 0xDC00  # surrogateescape maps a byte to U+DC00 plus its value.
+            if byte in self.byte_ids:
                 ids.append(self.byte_ids[byte])
         return ids
 

@@ -1,1 +1,1 @@
-"""Forward passes for steps and scores. All of it imports torch."""
+"""Runs forward passes for steps and metrics. Every module here imports torch."""

@@ -1,4 +1,4 @@
-"""What a model does to its head's output: most leave it, and some scale it or cap it with tanh."""
+"""Recovers how a model turns its head's output into logits: unchanged, scaled or soft-capped."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,13 +10,14 @@ from torch import Tensor
 
 Transform = Callable[[Tensor], Tensor]
 
+# A tiny input reveals the scale, where tanh is linear. A huge one reveals the cap.
 _TINY = 2.0**-20
 _HUGE = 2.0**30
 _fitted: WeakKeyDictionary[Any, Transform | None] = WeakKeyDictionary()
 
 
 def logit_transform(model: Any) -> Transform:
-    """The function from the head's output to the logits, measured on the model's own code."""
+    """Returns the function from the head's output to the logits, found by probing the model."""
     if model not in _fitted:
         _fitted[model] = _fit(model)
     return _fitted[model] or partial(_through_model, model)
@@ -24,7 +25,7 @@ def logit_transform(model: Any) -> Transform:
 
 @torch.no_grad()
 def _fit(model: Any) -> Transform | None:
-    """None unless a scale, with or without a soft cap, reproduces what the model does."""
+    """Fits a scale, with or without a tanh cap. Returns None if neither reproduces the model."""
     probe = torch.tensor([[_TINY, _HUGE, *range(-50, 51, 10)]], device=model.device)
     logits = _through_model(model, probe)
     if logits.shape != probe.shape:
@@ -41,7 +42,7 @@ def _fit(model: Any) -> Transform | None:
 
 
 def _through_model(model: Any, products: Tensor) -> Tensor:
-    """Runs one token, with `products` `[tokens, vocab]` put in place of the head's output."""
+    """Runs one token with the head's output replaced by `products`. `[tokens, vocab]`"""
     any_token = torch.zeros((1, 1), dtype=torch.long, device=model.device)
     with model.get_output_embeddings().register_forward_hook(lambda *_: products.clone()[None]):
         return torch.as_tensor(model(input_ids=any_token, use_cache=False).logits[0])
