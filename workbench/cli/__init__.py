@@ -1,4 +1,4 @@
-"""The `workbench` command. Each subcommand imports what is heavy only when it runs."""
+"""The `workbench` command. Each subcommand imports slow modules only when it runs."""
 
 import atexit
 import gc
@@ -42,9 +42,10 @@ for _name, _command in _COMMANDS.items():
 
 @rare_garbage_collection()
 def main() -> None:
-    # torch maps each large tensor afresh, which is slow in small pages.
+    """Runs the command line, and prints expected errors without a traceback."""
+    # torch maps new memory for each large tensor, which is faster with transparent huge pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    atexit.register(gc.freeze)  # Nothing need be collected at the end.
+    atexit.register(gc.freeze)  # Skips the garbage collection at exit.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _use_utf8()
@@ -58,7 +59,7 @@ def main() -> None:
 
 
 def _use_utf8() -> None:
-    """A Windows code page or the C locale could not carry tokens, paths or the app's recipe."""
+    """Switches stdio to UTF-8: a Windows code page or the C locale cannot encode all tokens."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -67,13 +68,11 @@ def _use_utf8() -> None:
 
 
 def _with_command(arguments: list[str]) -> list[str]:
+    """Prepends `app` if no command is given. Raises for what looks like a misspelled command."""
     first = next(iter(arguments), "")
     if first in (*_COMMANDS, "-h", "--help", "--install-completion", "--show-completion"):
         return arguments
-    if (
-        first.replace("-", "").isalpha()
-        and not Path(first).exists()
-        and (hint := did_you_mean(first, _COMMANDS))
-    ):
+    looks_like_command = first.replace("-", "").isalpha() and not Path(first).exists()
+    if looks_like_command and (hint := did_you_mean(first, _COMMANDS)):
         raise UsageError(f"There is no command '{first}'.{hint}")
     return ["app", *arguments]

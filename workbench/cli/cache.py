@@ -1,4 +1,4 @@
-"""`workbench cache`."""
+"""`workbench cache`: shows or clears the cache."""
 
 import json
 from typing import Annotated

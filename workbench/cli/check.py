@@ -1,4 +1,4 @@
-"""`workbench check`."""
+"""`workbench check`: validates any edited checkpoint."""
 
 import json
 from dataclasses import asdict
@@ -14,7 +14,7 @@ from workbench.report.display.text import visible
 def check(
     model: Annotated[str, typer.Argument(help="A hub name or a folder.")], as_json: AsJson = False
 ) -> None:
-    """Find faults in any edited checkpoint, and say how to mend them."""
+    """Find faults in any edited checkpoint, and say how to fix them."""
     from workbench.report.display.monitor import Monitor
     from workbench.validation.check import check_model
 

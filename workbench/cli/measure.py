@@ -1,4 +1,4 @@
-"""`workbench inspect` and `workbench eval`."""
+"""`workbench inspect` and `workbench eval`: measure models without a recipe."""
 
 from pathlib import Path
 from typing import Annotated
@@ -78,6 +78,7 @@ def evaluate(
 
 
 def _settings(texts: list[str], documents: int) -> EvalSettings:
+    """Builds evaluation settings from `--text` values, each NAME=FILE or just FILE."""
     domains: dict[str, Domain] = {}
     for text in texts:
         name, equals, file = text.partition("=")

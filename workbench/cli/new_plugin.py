@@ -1,4 +1,4 @@
-"""`workbench new-plugin`. The files that it fills in are under `template/`."""
+"""`workbench new-plugin`: writes a plugin package from the files under `template/`."""
 
 import re
 import shlex

@@ -20,6 +20,7 @@ MaxMemory = Annotated[
 
 
 def checked(kind: type[T], value: object, argument: str, context: object = None) -> T:
+    """Validates a value as the pydantic model `kind`, or raises an error naming the argument."""
     from workbench.recipe.problems import explain
 
     try:
@@ -29,5 +30,8 @@ def checked(kind: type[T], value: object, argument: str, context: object = None)
 
 
 def installed_plugins(context: typer.Context) -> Registry:
-    """The registry, under `--no-plugins` without third parties. `main` takes that flag anywhere."""
+    """Returns the plugin registry, with only the built-in plugins under `--no-plugins`.
+
+    `main` accepts that flag in any position, and passes it on as `context.obj`.
+    """
     return Registry.installed(built_in_only=bool(context.obj))

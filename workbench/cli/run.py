@@ -1,4 +1,4 @@
-"""`workbench run`."""
+"""`workbench run`: runs a recipe without the app."""
 
 import json
 import sys
@@ -48,22 +48,22 @@ def run(
     from workbench.runtime import transformers_worker
 
     runtime = distributed.join(Runtime.parse(device, dtype, max_memory))
-    document = _read(recipe, model, settings or [])
-    valid = document.validate(installed_plugins(context))
+    document = _read_recipe(recipe, model, settings or [])
+    validated = document.validate(installed_plugins(context))
     if not dry_run:
         transformers_worker.start()
 
-    from workbench.cli.output import conclude
+    from workbench.cli.output import finish_run
     from workbench.report.display.monitor import Monitor
     from workbench.run import folder, runner
     from workbench.run.plan import prepare
 
     # Whatever a plugin prints is progress, and must not mix with the result.
     with Monitor() as monitor, redirect_stdout(sys.stderr):
-        plan = prepare(valid, evaluate=not no_eval, listener=monitor, runtime=runtime)
+        plan = prepare(validated, evaluate=not no_eval, listener=monitor, runtime=runtime)
         if not distributed.is_main_process():
             if not dry_run:
-                runner.assist(plan)
+                runner.run_worker(plan)
             return
         out = out.expanduser() if out else folder.new_folder(document.path, create=not dry_run)
         report = None if dry_run else runner.execute(plan, out, force=force, listener=monitor)
@@ -71,10 +71,11 @@ def run(
         folder.check_folder(out, plan.base.checkpoint.folder, force=force)
         _print_plan(plan, out, as_json)
         return
-    conclude(report, out, as_json=as_json)
+    finish_run(report, out, as_json=as_json)
 
 
-def _read(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
+def _read_recipe(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
+    """Reads the recipe, and applies the `--model` and `--set` overrides."""
     from workbench.recipe.bundled import own_or_bundled
     from workbench.recipe.document import RecipeDocument, from_yaml
 
@@ -105,18 +106,19 @@ def _read_stdin() -> str:
 
 
 def _print_plan(plan: "Plan", out: Path, as_json: bool) -> None:
+    """Prints the result of `--dry-run`: the pinned recipe, its stages and its estimated needs."""
     from workbench.recipe.document import to_yaml
     from workbench.run.needs import check_needs
 
     documents = {name: len(texts) for name, texts in plan.texts.items()}
     needs = asdict(check_needs(plan, out))
+    if not as_json:
+        needs = {name.removesuffix("_bytes"): megabytes(size) for name, size in needs.items()}
     summary = {
         "out": str(out),
         "recipe": plan.recipe.pinned().to_data(),
         "stages": [" ".join(filter(None, (s.place.variant, s.name))) for s in plan.stages],
         "documents": documents,
-        "needs": needs
-        if as_json
-        else {k.removesuffix("_bytes"): megabytes(n) for k, n in needs.items()},
+        "needs": needs,
     }
     print(json.dumps(summary, indent=2) if as_json else visible(to_yaml(summary)).rstrip())

@@ -1,4 +1,4 @@
-"""`workbench schema`."""
+"""`workbench schema`: prints the JSON Schema of recipes."""
 
 import json
 

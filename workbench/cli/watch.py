@@ -1,4 +1,4 @@
-"""`workbench watch`."""
+"""`workbench watch`: follows a run, in the app if there is a terminal."""
 
 import sys
 import time
@@ -31,7 +31,7 @@ def watch(
         registry = installed_plugins(context)
         show(registry, Work.of_run(follower, registry))
 
-    from workbench.cli.output import conclude
+    from workbench.cli.output import finish_run
     from workbench.report.display.monitor import Monitor
 
     with Monitor() as monitor:
@@ -39,17 +39,17 @@ def watch(
             monitor.show(follower.report, follower.report.progress)
             time.sleep(_POLL_SECONDS)
             follower.poll()
-    conclude(follower.report, follower.folder, as_json=as_json)
+    finish_run(follower.report, follower.folder, as_json=as_json)
 
 
 def _latest() -> Path:
-    """A run that goes on, or else the newest. Those of this folder come first."""
+    """Returns a run in progress, or else the newest. Runs under `./runs/` take priority."""
     from workbench.run import owner
     from workbench.run.follow import is_run, runs_here
     from workbench.tui.memory import recent_work
 
-    elsewhere = (Path(saved.run) for saved in recent_work() if saved.run)
-    runs = [*runs_here(), *filter(is_run, elsewhere)]
+    from_app = (Path(saved.run) for saved in recent_work() if saved.run)
+    runs = [*runs_here(), *filter(is_run, from_app)]
     if not runs:
         raise UsageError("There is no run under ./runs/. Name a run's folder.")
     return next(filter(owner.alive, runs), runs[0])

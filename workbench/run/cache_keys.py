@@ -1,4 +1,4 @@
-"""Cache keys of stages. A key changes whenever anything that went into the stage does."""
+"""Computes the cache keys of stages. A key changes whenever any input of its stage does."""
 
 from workbench.common.cache import digest, unique_key
 from workbench.common.files import Stamp
@@ -10,13 +10,14 @@ from workbench.runtime.settings import Runtime
 
 
 def model_key(checkpoint: Checkpoint) -> str:
+    """Returns the base stage's key, from the source files, this package and its libraries."""
     source = checkpoint.source.pinned().root, checkpoint.stamps
     return digest(code_stamps("workbench"), library_versions(), source)
 
 
 def step_key(parent_key: str, step: Step, seed: int, inputs: list[Stamp], runtime: Runtime) -> str:
-    """`inputs` are the step's `input_stamps`."""
-    if not step.cacheable:  # Nor can its scores or any later step be reused.
+    """Returns the key of a step applied to its parent. `inputs` are the step's `input_stamps`."""
+    if not step.cacheable:  # A fresh key also prevents reuse of its scores and later steps.
         return unique_key()
     resolved_runtime = None
     if step.uses_device:

@@ -1,4 +1,4 @@
-"""The saved model's README. It is made to be published, so it holds no local path and no note."""
+"""Builds the saved model's README, which may be published and so omits local paths and notes."""
 
 import re
 
@@ -10,6 +10,7 @@ from workbench.report.report import Stage
 
 
 def model_card(subject: Subject, chain: list[Stage]) -> str:
+    """Returns the model card as Markdown. `chain` holds the stages from the base to this model."""
     source = subject.checkpoint.source
     metadata = [
         "library_name: transformers",

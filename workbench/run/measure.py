@@ -1,4 +1,4 @@
-"""Figures for any model, outside a recipe: the work of `workbench inspect` and `workbench eval`."""
+"""Measures models outside a recipe, for `workbench inspect` and `workbench eval`."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,10 @@ from workbench.tokenizer.statistics import text_statistics, vocabulary_statistic
 
 
 def inspect_model(source: Source, settings: EvalSettings, emit: Callable[[Event], None]) -> None:
-    """A tokenizer alone will do. Of weights that are at hand, the headers add the sizes."""
+    """Emits a model's vocabulary and tokenization statistics.
+
+    A tokenizer alone is enough. If weight files are present, sizes are read from their headers.
+    """
     texts = read_texts(settings) if settings.domains else {}
     emit(Started(model=source.name, stages=["base"]))
     for text in skipped_files(domain.text for domain in settings.domains.values()):
@@ -41,7 +44,7 @@ def inspect_model(source: Source, settings: EvalSettings, emit: Callable[[Event]
 def evaluate_models(
     sources: Sequence[tuple[str, Source]], settings: EvalSettings, emit: Callable[[Event], None]
 ) -> None:
-    """`sources` has each model with the name of its column."""
+    """Scores the models and emits the results. `sources` pairs each with its column's name."""
     texts = read_texts(settings)
     subjects = [Subject.load(source) for _, source in sources]
     emit(
@@ -60,7 +63,7 @@ def evaluate_models(
         comparison.add(subject, model_key(subject.checkpoint), max(stage - 1, 0))
     for stage, subject in enumerate(subjects):
         comparison.score([stage])
-        if not settings.speed:  # One body in memory at a time, unless they must take turns.
+        if not settings.speed:  # Hold one model in memory, unless timing alternates them.
             subject.checkpoint.release_networks()
     if settings.speed:
         comparison.time_generation()

@@ -1,6 +1,7 @@
-"""What a run will do: its stages, checked before any work.
+"""Turns a recipe into a plan: its stages, validated before any work starts.
 
-A plain recipe's stages are a chain. A study's are a tree, in which equal beginnings stand once.
+A plain recipe's stages form a chain. A study's form a tree, in which variants share the steps that
+they begin with.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,15 +26,18 @@ from workbench.runtime.settings import Runtime
 
 @dataclass(frozen=True)
 class PlannedStage:
+    """The base model, or one step applied to its parent stage."""
+
     key: str
-    """What names its results in the cache."""
+    """The cache key of its results."""
     place: Place = field(default_factory=Place)
+    """Its position in the tree: parent, variant and seed."""
     entry: StepEntry | None = None
     """None for the base."""
     depth: int = 0
     seed: int = 0
     inputs: list[Stamp] = field(default_factory=list)
-    """The state of the step's files that `key` stands for."""
+    """The stamps of the step's input files when `key` was computed."""
 
     @property
     def name(self) -> str:
@@ -42,6 +46,8 @@ class PlannedStage:
 
 @dataclass(frozen=True)
 class Plan:
+    """A validated recipe with its base model, evaluation texts and stages."""
+
     recipe: Recipe
     base: Subject
     texts: Texts
@@ -57,6 +63,7 @@ class Plan:
 
     @property
     def uses_device(self) -> bool:
+        """Whether scoring or any step computes on a torch device."""
         steps = (stage.entry.step for stage in self.stages if stage.entry)
         return bool(self.texts) or any(step.uses_device or step.runs_model for step in steps)
 
@@ -68,35 +75,42 @@ def prepare(
     listener: Callable[[Event], None],
     runtime: Runtime | None = None,
 ) -> Plan:
-    """All that can fail early. It writes nothing, so an earlier run outlives such a failure."""
-    size_cap()  # A wrong setting is told before the work.
+    """Loads the base model and the texts, validates every step, and returns the plan.
+
+    It writes nothing to the run folder, so a failure here leaves an earlier run intact.
+    """
+    size_cap()  # Raises now if the cache size setting is invalid.
     if recipe.limits.delta is not None and not evaluate:
         raise UsageError("limits.delta needs scores, so this recipe cannot run with --no-eval.")
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model, runtime)
-    # A recipe's own domains stay out of its corpora without scoring too, for the same model.
+    # The recipe's domains are excluded from its corpora even with --no-eval, so that the saved
+    # model is the same either way.
     finder = OverlapFinder(texts or (read_texts(recipe.eval) if recipe.eval.domains else {}))
     chains = {"steps": recipe.steps, "variants": recipe.variants}
     recipe = recipe.model_copy(update=map_options(chains, Corpus, lambda c: c.excluding(finder)))
     with base.checkpoint.runtime.activated():
-        return Plan(recipe, base, texts, finder, *_stages(recipe, base))
+        return Plan(recipe, base, texts, finder, *_plan_stages(recipe, base))
 
 
-def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str, list[int]]]:
+def _plan_stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str, list[int]]]:
+    """Returns the tree's stages, parents first, and each variant's last stage for each seed."""
     stages = [PlannedStage(model_key(base.checkpoint))]
     vocabularies = [base.vocabulary]
     numbers: dict[object, int] = {}
     ends: dict[str, list[int]] = {}
     for seed in recipe.seeds or [recipe.seed]:
-        for variant, own in (recipe.variants or {"": []}).items():
+        for variant, variant_steps in (recipe.variants or {"": []}).items():
             number = 0
-            chain = [*recipe.steps, *own]
+            chain = [*recipe.steps, *variant_steps]
             for depth, entry in enumerate(chain, 1):
                 step = entry.step
                 parent = number
-                same = (parent, entry.use, step.model_dump_json(), seed if step.seeded else None)
-                if (number := numbers.setdefault(same, len(stages))) < len(stages):
+                step_seed = seed if step.seeded else None
+                identity = (parent, entry.use, step.model_dump_json(), step_seed)
+                number = numbers.setdefault(identity, len(stages))
+                if number < len(stages):  # An earlier variant or seed has planned this stage.
                     continue
                 seeded = step.seeded or stages[parent].place.seed is not None
                 place = Place(
@@ -105,18 +119,20 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
                     last=depth == len(chain),
                     seed=seed if seeded and len(recipe.seeds) > 1 else None,
                 )
-                with blaming(depth, entry.step, place.variant):
+                with errors_with_step(depth, entry.step, place.variant):
                     inputs = input_stamps(step)  # Before the check, which may read them.
                     step.check(base, vocabularies[parent])
                     vocabularies.append(step.foresee(vocabularies[parent]))
                     for corpus in find_options(step, Corpus):
-                        next(corpus.documents())  # A wrong field or format shows at once.
+                        next(corpus.documents())  # Fail early on a wrong field or format.
                     key = step_key(stages[parent].key, step, seed, inputs, base.checkpoint.runtime)
                 stages.append(PlannedStage(key, place, entry, depth, seed, inputs))
-            if twin := next((v for v, own in ends.items() if number in own and v != variant), None):
-                raise UsageError(f"The variants '{twin}' and '{variant}' have the same steps.")
+            for other, last_stages in ends.items():
+                if other and other != variant and number in last_stages:
+                    raise UsageError(f"The variants '{other}' and '{variant}' have the same steps.")
             place = stages[number].place
-            if variant and number and not (place.variant and place.last):  # It ends within another.
+            if variant and number and not (place.variant and place.last):
+                # This variant is a prefix of another, so mark the shared stage as its end.
                 place = place.model_copy(update={"variant": variant, "last": True})
                 stages[number] = replace(stages[number], place=place)
             ends.setdefault(variant, []).append(number)
@@ -124,9 +140,12 @@ def _stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dict[str
 
 
 @contextmanager
-def blaming(depth: int, step: Step, variant: str) -> Iterator[None]:
+def errors_with_step(depth: int, step: Step, variant: str) -> Iterator[None]:
+    """Re-raises any error with the step's number, name, plugin and variant in its message."""
     try:
         yield
     except Exception as error:
-        where = f"Step {depth} ({step.name}{credit(type(step))})" + f" of {variant}" * bool(variant)
+        where = f"Step {depth} ({step.name}{credit(type(step))})"
+        if variant:
+            where += f" of {variant}"
         raise WorkbenchError(f"{where}: {describe(error)}") from error

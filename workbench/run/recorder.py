@@ -1,4 +1,4 @@
-"""Writing a run's events, log and reports into its folder."""
+"""Writes a run's events, log and reports into its folder."""
 
 import os
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from workbench.run import folder as files
 
 
 class Recorder:
+    """Builds a run's report from its events, and records both on disk."""
+
     def __init__(self, claim: files.Claim, listener: Callable[[Event], None]) -> None:
         self.report = Report()
         self._claim = claim
@@ -22,9 +24,10 @@ class Recorder:
         self._lines = PlainLines(self.log)
 
     def emit(self, event: Event) -> None:
-        line = event.model_dump_json()  # An event that cannot be written must not enter the report.
+        """Adds an event to the report, the event file and the log, then calls the listener."""
+        line = event.model_dump_json()  # First, so an unserializable event stays out of the report.
         self.report = fold(self.report, event)
-        if isinstance(event, Finished):  # Whoever sees this event will look for the reports.
+        if isinstance(event, Finished):  # A reader of this event expects the reports to exist.
             self._claim.write_text(files.REPORT, self.report.model_dump_json(indent=2) + "\n")
             self._claim.write_text(files.SUMMARY, report_markdown(self.report))
             self._claim.write_text(files.PAGE, report_html(self.report))
@@ -33,10 +36,11 @@ class Recorder:
         self._listener(event)
 
     def log(self, text: str) -> None:
+        """Appends a timestamped line to the log, with secrets removed."""
         self._append(files.LOG, f"{datetime.now():%H:%M:%S} {without_secrets(text)}")
 
     def _append(self, name: str, line: str) -> None:
-        """On a full disk, half a line would spoil the next one too."""
+        """Appends a line, and removes a partial write, which would corrupt the next line too."""
         path = self._claim.work / name
         size = path.stat().st_size if path.exists() else 0
         try:

@@ -1,4 +1,4 @@
-"""A plan's way from the source model to the saved one."""
+"""Executes a plan: runs and scores each stage, checks the limits, and saves the result."""
 
 import time
 import traceback
@@ -35,7 +35,7 @@ from workbench.run import stage_cache
 from workbench.run.card import model_card
 from workbench.run.limits import check_limits
 from workbench.run.needs import check_needs
-from workbench.run.plan import Plan, blaming
+from workbench.run.plan import Plan, errors_with_step
 from workbench.run.recorder import Recorder
 from workbench.run.save import save_model
 from workbench.run.stage import restore_stage, run_stage
@@ -45,7 +45,10 @@ from workbench.validation.model_class import checking_ahead
 
 
 def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event], None]) -> Report:
-    """Run the plan into `folder`. Once it has started, a failure is told in the report."""
+    """Runs the plan into `folder` and returns its report.
+
+    Once the run has started, a failure is recorded in the report and not raised.
+    """
     with files.claim(folder, plan.base.checkpoint.folder, force=force) as claim:
         check_needs(plan, folder)  # By now, what an unfinished run left behind is gone.
         recorder = Recorder(claim, listener)
@@ -70,8 +73,8 @@ def execute(plan: Plan, folder: Path, *, force: bool, listener: Callable[[Event]
         return recorder.report
 
 
-def assist(plan: Plan) -> None:
-    """A process that does not lead its team runs the same stages, and keeps nothing."""
+def run_worker(plan: Plan) -> None:
+    """Runs the stages on a non-main process of a distributed run, and discards the output."""
     with TemporaryDirectory(prefix="workbench-") as name:
         claim = files.Claim(Path(name), Path(name))
         with plan.runtime.activated():
@@ -79,9 +82,10 @@ def assist(plan: Plan) -> None:
 
 
 def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subject]:
+    """Runs and scores every stage in order, and returns the model after each."""
     recipe = plan.recipe
     emit = recorder.emit
-    _announce(plan, claim, emit)
+    _emit_start(plan, claim, emit)
     comparison = Comparison(plan.texts, recipe.eval, recipe.seed, emit)
     subjects: list[Subject] = []
     for number, stage in enumerate(plan.stages):
@@ -91,17 +95,19 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
         scored = plan.base
         cached = False
         if stage.entry:
-            with blaming(stage.depth, stage.entry.step, stage.place.variant):
+            with errors_with_step(stage.depth, stage.entry.step, stage.place.variant):
                 before = subjects[stage.place.parent]
-                subject, scored, cached = _step(plan, number, before, claim, recorder)
+                subject, scored, cached = _run_or_restore_step(
+                    plan, number, before, claim, recorder
+                )
         subjects.append(subject)
-        # An export has recorded the size of its file, which wins.
+        # An export step has recorded its file's size, which overrides the model's.
         stats = subject.statistics() | recorder.report.stages[number].stats
         emit(Statistics(stage=number, stats=stats))
         if plan.texts:
             key = recorder.report.keys[number]
             comparison.add(scored, key, stage.place.parent, is_export=scored is not subject)
-            if number or len(plan.stages) == 1:  # The base is scored beside the first step.
+            if number or len(plan.stages) == 1:  # Score the base with the first step.
                 comparison.score(range(number + 1))
         emit(StageDone(stage=number, seconds=round(time.monotonic() - began, 2), cached=cached))
     if plan.texts and recipe.eval.speed:
@@ -109,7 +115,7 @@ def _run_stages(plan: Plan, claim: files.Claim, recorder: Recorder) -> list[Subj
     return subjects
 
 
-def _announce(plan: Plan, claim: files.Claim, emit: Callable[[Event], None]) -> None:
+def _emit_start(plan: Plan, claim: files.Claim, emit: Callable[[Event], None]) -> None:
     """Emits what is known before the first stage, and writes the pinned recipe."""
     recipe = plan.recipe
     versions = versions_for(plan.recipe)
@@ -130,25 +136,25 @@ def _announce(plan: Plan, claim: files.Claim, emit: Callable[[Event], None]) -> 
     claim.write_text(files.RECIPE, to_yaml(recipe.pinned().to_data() | {"versions": versions}))
 
 
-def _step(
+def _run_or_restore_step(
     plan: Plan, number: int, before: Subject, claim: files.Claim, recorder: Recorder
 ) -> tuple[Subject, Subject, bool]:
-    """Gives the step's result, the model to score for it, and whether it came from the cache."""
+    """Returns the step's result, the model to score for it, and whether it came from the cache."""
     stage = plan.stages[number]
     emit = recorder.emit
     assert stage.entry
     step = stage.entry.step
     parent = stage.place.parent
 
-    def present_key() -> str:
-        """The planned key no longer holds once a file of this step or an earlier one changes."""
+    def current_key() -> str:
+        """Returns the cache key, or a fresh one if an input file up to this step has changed."""
         keys = recorder.report.keys
         as_planned = keys[parent] == plan.stages[parent].key and input_stamps(step) == stage.inputs
         if keys[number] == stage.key and not as_planned:
             emit(Rekeyed(stage=number, key=unique_key()))
         return recorder.report.keys[number]
 
-    context = _context(plan, number, present_key(), claim, emit)
+    context = _step_context(plan, number, current_key(), claim, emit)
     corpora = find_options(step, Corpus)
     for text in skipped_files(corpora):
         context.note(text)
@@ -159,31 +165,39 @@ def _step(
     if restored := restore_stage(before, context, recorder.report.keys[number]):
         return restored, restored, True
     result = run_stage(step, before, context)
-    stage_cache.save(present_key(), before, result, context.explanation)
+    stage_cache.save(current_key(), before, result, context.explanation)
     return result.subject, context.scored or result.subject, False
 
 
-def _context(
+def _step_context(
     plan: Plan, number: int, key: str, claim: files.Claim, emit: Callable[[Event], None]
 ) -> Context:
-    """A step knows only its place in its own chain, so that a study changes none of its results."""
+    """Builds the context that a step receives.
+
+    A step sees only its depth in its chain, not its stage number, so that it gives the same result
+    inside a study as alone.
+    """
     stage = plan.stages[number]
 
-    def emit_here(event: Event) -> None:
-        emit(event.model_copy(update={"stage": number}) if getattr(event, "stage", 0) else event)
+    def emit_with_stage_number(event: Event) -> None:
+        if getattr(event, "stage", 0):
+            event = event.model_copy(update={"stage": number})
+        emit(event)
 
     def output(name: str) -> Path:
         seed = "" if stage.place.seed is None else f"seed-{stage.place.seed}"
         return claim.stage_file("-".join(filter(None, (stage.place.variant, seed, name))))
 
     scratch = scratch_folder(key) if distributed.is_main_process() else claim.work / key
-    return Context(stage.seed, stage.depth, emit_here, output, scratch, plan.find_overlap)
+    return Context(
+        stage.seed, stage.depth, emit_with_stage_number, output, scratch, plan.find_overlap
+    )
 
 
 def _save(
     plan: Plan, subjects: list[Subject], claim: files.Claim, recorder: Recorder, body_copy: BodyCopy
 ) -> str:
-    """Saves each variant under its first seed, and gives the name of the first one's folder.
+    """Saves each variant under its first seed, and returns the name of the first one's folder.
 
     Nothing is published until all is verified and on disk, so a failed run leaves no result.
     """
@@ -205,7 +219,7 @@ def _save(
             recorder.emit(FileSaved(name=names[-1], stage=number))
         claim.publish(claim.stage_model(variant), names[-1])
     for file in claim.staged_files():
-        name = claim.free_name(file.name)  # Someone may have taken it during the run.
+        name = claim.free_name(file.name)  # Another file may have taken the name during the run.
         recorder.emit(FileSaved(name=name))
         claim.publish(file, name)
     return names[0]

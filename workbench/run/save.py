@@ -31,12 +31,12 @@ _CONVERTER_NEEDS = (
 
 
 def save_model(subject: Subject, folder: Path, card: str, body_copy: BodyCopy) -> None:
-    """Creates the folder. If this returns, the model in it is sound and on disk."""
+    """Creates the folder and saves the model. If this returns, it is verified and on disk."""
     folder.mkdir()
     probes = probes_for(subject.vocabulary)
     _write_small_files(subject, folder, card, probes)
     with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(_load_as_written, subject, folder, probes)
+        loading = pool.submit(_load_with_transformers, subject, folder, probes)
         write_shards(subject.weights, folder, body_copy)
         for file in folder.glob("*.safetensors"):
             flush(file)
@@ -46,19 +46,20 @@ def save_model(subject: Subject, folder: Path, card: str, body_copy: BodyCopy) -
 
 
 def _write_small_files(subject: Subject, folder: Path, card: str, probes: list[str]) -> None:
+    """Writes all but the weights: configs, tokenizer, model card, token map and side files."""
     vocabulary = subject.vocabulary
     checkpoint = subject.checkpoint
     for name, config in (subject.configs | {MODEL: subject.saved_config}).items():
         write_json(folder / name, config)
     save_vocabulary(vocabulary, folder, checkpoint.defaults["tokenizer"])
-    converter = _CONVERTER_REFUSES
+    converter_note = _CONVERTER_REFUSES
     if not vocabulary.pipeline.byte_level:
         from workbench.tokenizer.sentencepiece import sentencepiece_model
 
         if data := sentencepiece_model(vocabulary, probes):
             (folder / "tokenizer.model").write_bytes(data)
-            converter = _CONVERTER_NEEDS
-    write_text(folder / "README.md", f"{card}\n{_USE_EXPORT}{converter}")
+            converter_note = _CONVERTER_NEEDS
+    write_text(folder / "README.md", f"{card}\n{_USE_EXPORT}{converter_note}")
     if subject.has_edited_tables:
         (folder / TOKEN_MAP).write_bytes(orjson.dumps(_token_map(subject)))
     lost_vision = "text_config" in checkpoint.config and "text_config" not in subject.configs[MODEL]
@@ -69,15 +70,15 @@ def _write_small_files(subject: Subject, folder: Path, card: str, probes: list[s
 
 
 def _token_map(subject: Subject) -> Json:
-    """What further training needs to know."""
+    """Returns each old id's new id, and the new and changed rows, for use in further training."""
     old = subject.checkpoint.vocabulary
     new = subject.vocabulary
-    old_to_new = [
-        same
-        if (same := new.ids.get(piece)) is not None and new.token_bytes[same] == data
-        else new.ids_by_bytes.get(data)
-        for piece, data in zip(old.pieces, old.token_bytes, strict=True)
-    ]
+    old_to_new: list[int | None] = []
+    for piece, data in zip(old.pieces, old.token_bytes, strict=True):
+        new_id = new.ids.get(piece)
+        if new_id is None or new.token_bytes[new_id] != data:
+            new_id = new.ids_by_bytes.get(data)
+        old_to_new.append(new_id)
     kept = set(old_to_new)
     changed = (subject.origins < 0).nonzero()[0].tolist()
     return {
@@ -87,8 +88,12 @@ def _token_map(subject: Subject) -> Json:
     }
 
 
-def _load_as_written(subject: Subject, folder: Path, probes: list[str]) -> Json:
-    """Loads it with stock transformers, and again if that imposed a tokenizer class of its own."""
+def _load_with_transformers(subject: Subject, folder: Path, probes: list[str]) -> Json:
+    """Loads the saved folder in the transformers worker, and returns what that observed.
+
+    transformers may impose a tokenizer class that behaves differently. In that case, the
+    tokenizer's config is rewritten to keep the saved pipeline, and the folder is loaded again.
+    """
     with suppress(RemoteError):
         loaded = transformers_worker.load_saved(folder, probes)
         if not any(verify.loading_faults(subject.vocabulary, probes, loaded)):

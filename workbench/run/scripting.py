@@ -1,4 +1,4 @@
-"""Running recipes and steps from a script or a notebook."""
+"""Runs recipes and steps from a script or a notebook."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -32,7 +32,7 @@ def run_recipe(
     dtype: object = None,
     max_memory: str | None = None,
 ) -> Report:
-    """Do what `workbench run` does, with a recipe's file or its content.
+    """Runs a recipe, given as a file or as its content, as `workbench run` does.
 
     A failure raises `WorkbenchError`. With `quiet`, no progress goes to stderr.
     """
@@ -64,9 +64,9 @@ def run_steps(
     dtype: object = None,
     max_memory: str | None = None,
 ) -> Report:
-    """Run steps on a model. Each is a name with its options, or a `Step`, installed or not.
+    """Runs steps on a model. Each is a name with its options, or a `Step`, installed or not.
 
-    `evaluate` may be what a recipe has under `eval`.
+    `evaluate` is a bool, or the mapping that a recipe has under `eval`.
     """
     registry = Registry.installed()
     registry.steps |= {step.name: type(step) for step in steps if isinstance(step, Step)}
@@ -97,11 +97,12 @@ def _run(
     quiet: bool,
     runtime: Runtime,
 ) -> Report:
+    """Validates and runs a recipe, and raises unless it finishes."""
     recipe = document.validate(registry)
     with rare_garbage_collection(), Monitor(quiet=quiet) as monitor:
         plan = prepare(recipe, evaluate=evaluate, listener=monitor, runtime=runtime)
-        place = Path(out).expanduser() if out else folder.new_folder(document.path)
-        report = runner.execute(plan, place, force=force, listener=monitor)
+        run_folder = Path(out).expanduser() if out else folder.new_folder(document.path)
+        report = runner.execute(plan, run_folder, force=force, listener=monitor)
     if report.outcome == "cancelled":
         raise KeyboardInterrupt
     if report.outcome != "done":

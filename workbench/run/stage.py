@@ -1,4 +1,4 @@
-"""One step of a run: from the cache if it is there, and otherwise run and put there."""
+"""Runs one step of a run, or restores its result from the cache."""
 
 import shutil
 from contextlib import nullcontext, suppress
@@ -16,6 +16,7 @@ from workbench.runtime import distributed
 
 
 def restore_stage(subject: Subject, context: Context, key: str) -> Subject | None:
+    """Returns the step's cached model and replays its events, or None if the step must run."""
     if (found := stage_cache.load(key, subject)) is None or not found.whole:
         return None
     for event in found.events:
@@ -24,36 +25,37 @@ def restore_stage(subject: Subject, context: Context, key: str) -> Subject | Non
 
 
 def run_stage(step: Step, subject: Subject, context: Context) -> stage_cache.Result:
-    said: list[Event] = []
+    """Runs the step, and returns its model with the events that are worth caching."""
+    events: list[Event] = []
     files: list[str] = []
 
     def emit(event: Event) -> None:
         if isinstance(event, Statistics | Note | Listing | Point):
-            said.append(event)
+            events.append(event)
         context.emit(event)
 
     def output(name: str) -> Path:
         files.append(name)
         return context.output(name)
 
-    own = replace(context, emit=emit, output=output)
-    with suppress(OSError):  # Most steps do without.
+    step_context = replace(context, emit=emit, output=output)
+    with suppress(OSError):  # Most steps never use the scratch folder.
         context.scratch.mkdir(parents=True, exist_ok=True)
-    result = _run(step, subject, own)
+    result = _run(step, subject, step_context)
     subject.checkpoint.check_unchanged()
     if distributed.world_size() > 1 and result is not subject:
-        # All must score the model that is saved, though a step may differ between processes.
+        # A step's result may differ between processes, and all must score the one that is saved.
         result = stage_cache.unpack_model(
             distributed.from_leader(partial(stage_cache.pack_model, result)), subject
         )
-    context.scored = own.scored
-    context.explanation = own.explanation
+    context.scored = step_context.scored
+    context.explanation = step_context.explanation
     shutil.rmtree(context.scratch, ignore_errors=True)
-    return stage_cache.Result(result, said, whole=not (files or own.scored))
+    return stage_cache.Result(result, events, whole=not (files or step_context.scored))
 
 
 def _run(step: Step, subject: Subject, context: Context) -> Subject:
-    """Built-in steps change nothing in place, so they are spared the copies."""
+    """Calls the step. A third-party step gets an isolated copy, since it may edit in place."""
     with nullcontext(subject) if is_built_in(type(step)) else isolated(subject) as given:
         result = step.run(given, context)
     if not isinstance(result, Subject):
