@@ -29,7 +29,7 @@ from workbench.tui.screens.start import Start
 from workbench.tui.widgets import status
 from workbench.tui.widgets.log import Log
 from workbench.tui.widgets.panes import Pane, View
-from workbench.tui.widgets.recipe_list import Place, PluginList, RecipeList, plugin_options
+from workbench.tui.widgets.recipe_list import PluginList, RecipeList, RecipeRow, plugin_options
 from workbench.tui.widgets.results import Results
 from workbench.tui.widgets.tables import Tables
 from workbench.tui.widgets.try_it import TryIt
@@ -40,6 +40,8 @@ _POLL_SECONDS = 0.25
 
 
 class Workbench(App[None]):
+    """The Textual app: the recipe at the side, and tabs that show its run."""
+
     CSS_PATH = "app.tcss"
     COMMAND_PALETTE_BINDING = "colon"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]  # noqa: RUF012
@@ -53,17 +55,17 @@ class Workbench(App[None]):
     def __init__(
         self, registry: Registry, first: Work | None, *, run_at_once: bool = False
     ) -> None:
-        # Set any later, the screen is drawn black on black.
-        own_palette = "NO_COLOR" in os.environ or Console().color_system == "standard"
-        super().__init__(ansi_color=own_palette or None)
-        if own_palette:
+        # This must be set in the constructor, or the screen is drawn black on black.
+        terminal_palette = "NO_COLOR" in os.environ or Console().color_system == "standard"
+        super().__init__(ansi_color=terminal_palette or None)
+        if terminal_palette:
             self.theme = "ansi-dark"
         self.animation_level = "none"
         self.registry = registry
         self._first = first
         self._run_at_once = run_at_once
         self._stage: int | None = None
-        """The stage to look at. None follows the run."""
+        """The selected stage, or None to follow the latest."""
         self._stepwise = False
         self._helper = Helper(registry)
         self._status = status.Status()
@@ -93,7 +95,7 @@ class Workbench(App[None]):
         self._main.query_one("ContentTabs").can_focus = False
         self._timer = self.set_interval(_POLL_SECONDS, self._poll, pause=True)
         if self._first:
-            self._adopt(self._first)
+            self._set_work(self._first)
             if self._run_at_once and not self.work.running:
                 self.action_run()
         else:
@@ -111,37 +113,43 @@ class Workbench(App[None]):
     def on_command_palette_opened(self, _: CommandPalette.Opened) -> None:
         self.screen.query_one(Input).cursor_blink = False
 
-    def tell(self, message: object, *, error: bool = False) -> None:
+    def show_message(self, message: object, *, error: bool = False) -> None:
+        """Shows a notification, with control characters escaped and markup off."""
         self.notify(visible(message), markup=False, severity="error" if error else "information")
 
     # Showing
 
     @property
     def view(self) -> View:
+        """The state that the tabs draw, at the selected stage or else the latest."""
         report = self.work.report
         latest = max((n for n, stage in enumerate(report.stages) if stage.stats), default=0)
         stage = latest if self._stage is None else min(self._stage, latest)
         return View(self.work, report, stage, self._stepwise)
 
     def _show(self) -> None:
+        """Redraws the heading, the recipe, the active tab and the status line."""
         work = self.work
         view = self.view
         self._main.query_one("#heading", Static).update(status.heading(work))
         self.recipe_list.show(work.draft, work.report if work.is_current else None)
-        notes = [
-            "before the last edit" * bool(work.run and not work.is_current),
-            "against the step before" * self._stepwise,
-            f"[ {view.name} ]" * (len(view.report.stages) > 1),
-        ]
-        self.tabs.border_subtitle = plain(", ".join(filter(None, notes)))
+        notes = []
+        if work.run and not work.is_current:
+            notes.append("before the last edit")
+        if self._stepwise:
+            notes.append("against the step before")
+        if len(view.report.stages) > 1:
+            notes.append(f"[ {view.name} ]")
+        self.tabs.border_subtitle = plain(", ".join(notes))
         self._pane.show(view)
         self._show_status()
 
     @on(OptionList.OptionHighlighted, "RecipeList")
     def _show_status(self) -> None:
+        """Updates the status line, with a hint that fits the highlighted row."""
         if not hasattr(self, "work"):
             return
-        (kind, index) = self.recipe_list.place
+        kind, index = self.recipe_list.row
         steps = self.work.draft.steps
         ready = steps or self.work.draft.variants
         hint = "Press r to run the recipe." if ready else "Press a to add a step."
@@ -185,21 +193,23 @@ class Workbench(App[None]):
     @in_worker
     async def action_open(self) -> None:
         if opened := await self.push_screen_wait(Start(self.registry)):
-            self._adopt(opened)
+            self._set_work(opened)
         elif not hasattr(self, "work"):
             self.exit()
 
-    def _adopt(self, opened: Work) -> None:
+    def _set_work(self, opened: Work) -> None:
+        """Switches the app to another draft and its run."""
         self.work = opened
         self._stage = None
         self._inspected = ""
         self._editor = Editor(self, opened.draft, self.registry)
         self.recipe_list.focus()
         self._timer.resume()
-        self._changed()
+        self._draft_changed()
 
     @in_worker(group="inspect", exclusive=True)
     async def _inspect(self, inspected: Work) -> None:
+        """Fetches the base model's statistics in the background."""
         try:
             inspected.inspection = await child.inspect(inspected.draft.source())
         except WorkbenchError as error:
@@ -207,17 +217,18 @@ class Workbench(App[None]):
         self._show()
 
     async def action_quit(self) -> None:
-        left = status.ending(self.work) if hasattr(self, "work") else None
-        self.exit(message=plain(left) if left else None)
+        message = status.ending(self.work) if hasattr(self, "work") else None
+        self.exit(message=plain(message) if message else None)
 
     # Editing
 
-    def _changed(self) -> None:
+    def _draft_changed(self) -> None:
+        """Validates and stores the draft, inspects its model if that is new, and redraws."""
         self.work.checked()
         try:
             self.work.remember()
         except OSError as error:
-            self.tell(f"The draft cannot be kept for the next start: {error}", error=True)
+            self.show_message(f"The draft cannot be kept for the next start: {error}", error=True)
         if not self.work.run and self._inspected != self.work.draft.model:
             self._inspected = self.work.draft.model
             self.work.inspection = Report()
@@ -225,16 +236,19 @@ class Workbench(App[None]):
         self._show()
 
     @in_worker
-    async def _edit(self, change: Callable[[], Awaitable[Place | None] | Place | None]) -> None:
+    async def _edit(
+        self, change: Callable[[], Awaitable[RecipeRow | None] | RecipeRow | None]
+    ) -> None:
+        """Applies a sync or async edit, and shows its error or highlights the row it returns."""
         try:
             result = change()
-            place = await result if isinstance(result, Awaitable) else result
+            row = await result if isinstance(result, Awaitable) else result
         except WorkbenchError as error:
-            self.tell(error, error=True)
+            self.show_message(error, error=True)
             return
-        self._changed()
-        if place:
-            self.recipe_list.point_at(place)
+        self._draft_changed()
+        if row:
+            self.recipe_list.highlight_row(row)
 
     def action_add(self) -> None:
         self._edit(self._editor.add_step)
@@ -248,19 +262,19 @@ class Workbench(App[None]):
 
     @on(OptionList.OptionSelected, "RecipeList")
     def _row_chosen(self) -> None:
-        self._edit(partial(self._editor.edit, self.recipe_list.place))
+        self._edit(partial(self._editor.edit, self.recipe_list.row))
 
     def action_size(self) -> None:
-        self._edit(partial(self._editor.choose_size, self.recipe_list.place))
+        self._edit(partial(self._editor.choose_size, self.recipe_list.row))
 
     def action_toggle_step(self) -> None:
-        self._edit(partial(self._editor.toggle, self.recipe_list.place))
+        self._edit(partial(self._editor.toggle, self.recipe_list.row))
 
     def action_delete(self) -> None:
-        self._edit(partial(self._editor.delete, self.recipe_list.place))
+        self._edit(partial(self._editor.delete, self.recipe_list.row))
 
     def action_move(self, by: int) -> None:
-        self._edit(partial(self._editor.move, self.recipe_list.place, by))
+        self._edit(partial(self._editor.move, self.recipe_list.row, by))
 
     def action_undo(self) -> None:
         self._edit(self.work.draft.undo)
@@ -286,15 +300,16 @@ class Workbench(App[None]):
                 self._stage = None
                 self._timer.resume()
         except WorkbenchError as error:
-            self.tell(error, error=True)
+            self.show_message(error, error=True)
         self.tabs.active = "results"
-        self._changed()
+        self._draft_changed()
 
     def action_stop(self) -> None:
         if self.work.run and self.work.running:
             self.work.run.stop()
 
     def _poll(self) -> None:
+        """Redraws if the run has new events, and stops polling once it has ended."""
         if self.work.run and self.work.running and self.work.run.poll():
             self._show()
         if not self.work.running:

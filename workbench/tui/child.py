@@ -1,4 +1,4 @@
-"""The `workbench` commands that the app starts, since it never touches a model itself."""
+"""Starts `workbench` commands as child processes, since the app never loads a model itself."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ _NICENESS = 5
 
 
 def start_run(recipe: str, folder: Path, registry: Registry) -> Follower:
-    """`workbench run` in a session of its own, so that it outlives a dropped connection."""
+    """Starts `workbench run` detached from the terminal, so it survives a dropped connection."""
     with tempfile.TemporaryFile() as stdin, (folder / CONSOLE).open("wb") as console:
         stdin.write(recipe.encode())
         stdin.seek(0)
@@ -38,12 +38,13 @@ def start_run(recipe: str, folder: Path, registry: Registry) -> Follower:
         )
     owner.record(folder, process.pid)
     child = psutil.Process(process.pid)
-    child.nice(max(child.nice(), _NICENESS))  # Keys come first.
+    child.nice(max(child.nice(), _NICENESS))  # Keeps the app responsive.
     Thread(target=process.wait, daemon=True).start()
     return Follower(folder)
 
 
 async def inspect(source: Source) -> Report:
+    """Runs `workbench inspect` on the model, and returns its report."""
     process = await asyncio.create_subprocess_exec(
         *_WORKBENCH,
         *("inspect", source.root, "--json"),

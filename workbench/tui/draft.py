@@ -1,4 +1,4 @@
-"""The recipe that is being edited in the app, with its history."""
+"""Holds the recipe that is being edited in the app, with its undo history."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,24 +23,28 @@ OUTSIDE_FORM = {"domains", "ratios"}
 
 
 class Draft:
-    """Its options may be wrong, since they can be mended here. Its outline may not."""
+    """An editable recipe.
+
+    Its options may be invalid, since the app can fix them. Its structure must be valid, so that the
+    app can list its steps and domains.
+    """
 
     def __init__(self, document: RecipeDocument, registry: Registry) -> None:
         self.registry = registry
-        self.document = self._outlined(document)
+        self.document = self._check_structure(document)
         self.saved_text = document.text()
-        self._past: list[str] = []
-        self._undone: list[str] = []
+        self._undo_stack: list[str] = []
+        self._redo_stack: list[str] = []
 
     @classmethod
     def open(cls, target: str, registry: Registry) -> Self:
-        """A recipe file, or a new recipe for a model."""
+        """Opens a recipe file, or creates an empty recipe for a model."""
         if target.lower().endswith(RECIPE_SUFFIXES):
             return cls(RecipeDocument.read(Path(target).expanduser().absolute()), registry)
         return cls(RecipeDocument({"version": 1, "model": _model(target).root}), registry)
 
     def as_copy(self) -> Self:
-        """The same recipe without its file, so that saving leaves that alone."""
+        """Returns the same recipe detached from its file, so that saving leaves the file alone."""
         self.document.make_paths_absolute(self.registry)
         return type(self)(RecipeDocument.parse(self.document.text()), self.registry)
 
@@ -55,14 +59,15 @@ class Draft:
 
     @property
     def variants(self) -> dict[Any, list[str]]:
-        """The names of each one's steps."""
+        """Maps each variant to the names of its steps."""
         written = self.document.data.get("variants")
-        return {
-            name: [str(step["use"]) for step in own if _is_step(step)]
-            if isinstance(own, list)
-            else []
-            for name, own in (written.items() if isinstance(written, dict) else ())
-        }
+        if not isinstance(written, dict):
+            return {}
+        names = {}
+        for variant, steps in written.items():
+            entries = steps if isinstance(steps, list) else []
+            names[variant] = [str(entry["use"]) for entry in entries if _is_step(entry)]
+        return names
 
     @property
     def evaluation(self) -> Json:
@@ -70,6 +75,7 @@ class Draft:
 
     @property
     def domains(self) -> dict[Any, Json]:
+        """Maps each evaluation domain to its options, with the short form expanded."""
         written = self.evaluation.get("domains") or {}
         return {name: d if isinstance(d, dict) else {"text": d} for name, d in written.items()}
 
@@ -78,14 +84,16 @@ class Draft:
         return self.document.text() != self.saved_text
 
     def source(self) -> Source:
+        """Returns the recipe's model as a validated source."""
         return _model(self.model, self.document.base)
 
     def validate(self) -> Recipe:
-        # Read afresh, so that line numbers are those of the recipe as it would be saved.
+        """Returns the validated recipe, or raises `UsageError`."""
+        # Reparse, so that line numbers are those of the recipe as it would be saved.
         return self._parse(self.document.text()).validate(self.registry)
 
     def up_to(self, index: int, options: Json) -> Recipe:
-        """The recipe that ends with this step, switched on and with these options."""
+        """Returns the recipe that ends with this step, enabled and with `options` applied."""
         step = self.steps[index]
         last = {"use": step["use"], "with": dict(step.get("with") or {}) | options}
         data = dict(self.document.data) | {"steps": [*self.steps[:index], last]}
@@ -93,44 +101,45 @@ class Draft:
         return RecipeDocument(data, self.document.path).validate(self.registry)
 
     def was_read_from(self, path: Path) -> bool:
-        """Whether this is the draft's own file, and nobody else has changed it."""
-        own = self.document.path
+        """Returns whether `path` is the draft's file, unchanged since it was read or saved."""
+        current_path = self.document.path
         with suppress(UsageError):
-            same = own is not None and own.resolve() == path.resolve()
+            same = current_path is not None and current_path.resolve() == path.resolve()
             return same and RecipeDocument.read(path).text() == self.saved_text
         return False
 
     def save(self, path: Path) -> None:
+        """Writes the recipe to `path`. Saving into another folder clears the undo history."""
         base = self.document.base.resolve()
         self.document.save(path.absolute(), self.registry)
         self.saved_text = self.document.text()
-        if self.document.base.resolve() != base:  # Their paths would name other files here.
-            self._past = []
-            self._undone = []
+        if self.document.base.resolve() != base:  # The history's relative paths no longer hold.
+            self._undo_stack = []
+            self._redo_stack = []
 
-    # Each change is one step of the history.
+    # Each method below adds at most one entry to the undo history, or moves through it.
 
     def undo(self) -> None:
-        self._travel(self._past, self._undone, "undo")
+        self._move_in_history(self._undo_stack, self._redo_stack, "undo")
 
     def redo(self) -> None:
-        self._travel(self._undone, self._past, "redo")
+        self._move_in_history(self._redo_stack, self._undo_stack, "redo")
 
     def replace_text(self, text: str) -> None:
         with self._change():
-            self.document = self._outlined(self._parse(text))
+            self.document = self._check_structure(self._parse(text))
 
     def set_model(self, typed: str) -> None:
         with self._change():
             self.document.data["model"] = _model(typed, self.document.base).root
 
     def set_step(self, index: int, options: Json, note: str, use: str | None = None) -> None:
-        """With `use`, a new step is put at `index`."""
+        """Sets a step's options and note. With `use`, it first inserts that step at `index`."""
         with self._change():
             if use:
                 self.document.data["steps"] = self.steps or CommentedSeq()
                 self.document.data["steps"].insert(index, {"use": use})
-            entry = self._own_entry(index)
+            entry = self._unshared_entry(index)
             written = entry.get("with") or {}
             entry["with"] = dict(written) if _is_shared(written) else written
             _assign(entry["with"], options)
@@ -140,29 +149,32 @@ class Draft:
 
     def toggle_step(self, index: int) -> None:
         with self._change():
-            entry = self._own_entry(index)
+            entry = self._unshared_entry(index)
             if is_enabled(entry):
                 entry["enabled"] = False
             else:
                 del entry["enabled"]
 
     def delete_step(self, index: int) -> None:
-        self._reorder([place for place in range(len(self.steps)) if place != index])
+        self._reorder([position for position in range(len(self.steps)) if position != index])
 
     def move_step(self, index: int, to: int) -> None:
-        self._reorder([{index: to, to: index}.get(p, p) for p in range(len(self.steps))])
+        """Swaps the steps at `index` and `to`."""
+        swapped = {index: to, to: index}
+        self._reorder([swapped.get(position, position) for position in range(len(self.steps))])
 
     def set_evaluation(self, options: Json) -> None:
+        """Replaces the `eval` options, except those in `OUTSIDE_FORM`."""
         with self._change():
             section = self._section(self.document.data, "eval")
             _assign(section, options | {key: section[key] for key in section.keys() & OUTSIDE_FORM})
 
     def set_domain(self, old: Any, name: str | None, options: Json) -> None:
-        """Without `old` the domain is new, and without `name` it is deleted."""
+        """Updates or renames the domain `old`. Adds one if `old` is None; deletes if `name` is."""
         with self._change():
             evaluation = self._section(self.document.data, "eval")
             domains = self._section(evaluation, "domains")
-            place = list(domains).index(old) if old is not None else len(domains)
+            position = list(domains).index(old) if old is not None else len(domains)
             written = domains.get(old) if isinstance(domains.get(old), dict) else None
             if written is not None:
                 _assign(written, options)
@@ -172,80 +184,86 @@ class Draft:
                 return
             domains.pop(old, None)
             if name:
-                domains.insert(place, name, value)
+                domains.insert(position, name, value)
             elif not domains:
                 del evaluation["domains"]
 
     @contextmanager
     def _change(self) -> Iterator[None]:
+        """Records the enclosed edit for undo, or rolls it back on a `UsageError`."""
         before = self.document.text()
         try:
             yield
             if "eval" in self.document.data and not self.document.data["eval"]:
                 del self.document.data["eval"]
-            # Read afresh, so that no comment stays attached to what is gone.
+            # Reparse, so that no comment stays attached to a deleted node.
             self.document = self._parse(self.document.text())
         except UsageError:
             self.document = self._parse(before)
             raise
         if self.document.text() != before:
-            self._past.append(before)
-            self._undone.clear()
+            self._undo_stack.append(before)
+            self._redo_stack.clear()
 
-    def _travel(self, source: list[str], other: list[str], verb: str) -> None:
+    def _move_in_history(self, source: list[str], other: list[str], verb: str) -> None:
+        """Restores the text on top of `source`, and pushes the current text onto `other`."""
         if not source:
             raise UsageError(f"There is nothing to {verb}.")
         other.append(self.document.text())
         self.document = self._parse(source.pop())
 
     def _reorder(self, order: Sequence[int]) -> None:
+        """Keeps the steps at these indices in this order, with their comments where possible."""
         with self._change():
             if text := with_steps_in_order(self.document.text(), order):
                 self.document = self._parse(text)
             else:
                 self.document.data["steps"] = [self.steps[index] for index in order] or None
 
-    def _own_entry(self, index: int) -> Json:
-        """The steps that share its content must not change with it."""
+    def _unshared_entry(self, index: int) -> Json:
+        """Returns a step's entry, copied first if YAML anchors share it with other steps."""
         if _is_shared(entry := self.steps[index]):
             self.steps[index] = dict(entry) | {"with": dict(entry.get("with") or {})}
         return self.steps[index]
 
-    def _section(self, holder: Json, key: str) -> Any:
-        holder[key] = holder.get(key) or CommentedMap()
-        return holder[key]
+    def _section(self, parent: Json, key: str) -> Any:
+        parent[key] = parent.get(key) or CommentedMap()
+        return parent[key]
 
     def _parse(self, text: str) -> RecipeDocument:
         return RecipeDocument.parse(text, self.document.path)
 
-    def _outlined(self, document: RecipeDocument) -> RecipeDocument:
+    def _check_structure(self, document: RecipeDocument) -> RecipeDocument:
+        """Returns the document, or raises if the app cannot list its steps and domains."""
         steps = document.data.get("steps") or []
         evaluation = document.data.get("eval") or {}
         listed = isinstance(steps, list) and all(map(_is_step, steps))
-        if not (listed and isinstance(evaluation, dict) and _maps(evaluation, "domains")):
+        if not (
+            listed and isinstance(evaluation, dict) and _is_mapping_or_empty(evaluation, "domains")
+        ):
             document.validate(self.registry)
             raise UsageError(f"{document.name}: each step needs `use:`, also a disabled one.")
         return document
 
 
 def _assign(written: Json, options: Json) -> None:
-    """Only what differs is rewritten, so the rest keeps its comments."""
+    """Makes `written` equal to `options`. Unchanged keys are left alone to keep their comments."""
     for key in written.keys() - options.keys():
         del written[key]
     written.update({key: new for key, new in options.items() if written.get(key, ...) != new})
 
 
 def _is_shared(mapping: Json) -> bool:
-    """Whether it shares its content with another mapping, by an anchor or by `<<`."""
+    """Returns whether a mapping shares its content with another, by an anchor or by `<<`."""
     return has_anchor(mapping) or bool(getattr(mapping, "merge", None))
 
 
 def _is_step(entry: object) -> bool:
-    return isinstance(entry, dict) and "use" in entry and _maps(entry, "with")
+    return isinstance(entry, dict) and "use" in entry and _is_mapping_or_empty(entry, "with")
 
 
-def _maps(holder: Json, key: str) -> bool:
-    return isinstance(holder.get(key) or {}, dict)
+def _is_mapping_or_empty(parent: Json, key: str) -> bool:
+    return isinstance(parent.get(key) or {}, dict)
 
 
 def _model(typed: str, base: Path | None = None) -> Source:

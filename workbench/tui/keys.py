@@ -1,6 +1,6 @@
-"""Every command with its key. The bindings, the palette and the help screen all come from here.
+"""Defines every command and its key, for the bindings, the palette and the help screen.
 
-They are plain letters, since tmux and editors take control keys for themselves.
+The keys have no modifiers, since tmux and editors intercept control keys.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from textual.binding import Binding
 
 
 class Command(NamedTuple):
+    """A key, the app action that it triggers, its help text and its label in the footer."""
+
     key: str
     action: str
     help: str
@@ -62,15 +64,20 @@ _IN_PANES = {
 
 
 def bindings() -> list[Binding]:
+    """Returns the Textual bindings. Only commands with a footer label show in the footer."""
     return [
-        Binding(c.key, c.action, c.footer, show=bool(c.footer))
+        Binding(command.key, command.action, command.footer, show=bool(command.footer))
         for commands in COMMANDS.values()
-        for c in commands
+        for command in commands
     ]
 
 
 def help_text() -> Text:
-    groups = {title: {c.key: c.help for c in commands} for title, commands in COMMANDS.items()}
+    """Returns the content of the help screen."""
+    groups = {
+        title: {command.key: command.help for command in commands}
+        for title, commands in COMMANDS.items()
+    }
     text = Text()
     for title, keys in (groups | {"Within a pane": _IN_PANES}).items():
         text.append(f"{title}\n", "bold underline")

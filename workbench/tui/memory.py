@@ -1,4 +1,4 @@
-"""What the app remembers between starts: each draft as it changes, and its last run."""
+"""Persists each draft and its last run between starts of the app."""
 
 import hashlib
 import os
@@ -11,10 +11,12 @@ from pydantic import BaseModel, ValidationError
 from workbench.common.files import write_text
 from workbench.tui.draft import RECIPE_SUFFIXES
 
-_MOST = 30
+_MAX_RECENT = 30
 
 
 class Remembered(BaseModel):
+    """The stored state of one draft."""
+
     target: str
     """What was opened: a recipe's absolute path, or a model."""
     directory: str
@@ -23,7 +25,7 @@ class Remembered(BaseModel):
     saved_text: str
     run: str | None = None
     ran: str = ""
-    """The recipe of that run, resolved."""
+    """The recipe that `run` was started with, as validated YAML."""
 
     @property
     def unsaved(self) -> bool:
@@ -35,29 +37,34 @@ def _folder() -> Path:
 
 
 def _file(target: str, directory: str) -> Path:
-    """A recipe file is the same work from any directory."""
+    """Returns a draft's state file. A recipe file has the same one from every directory."""
     is_file = target.lower().endswith(RECIPE_SUFFIXES) and Path(target).is_absolute()
     name = target if is_file else f"{directory}\0{target}"
     return _folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.json"
 
 
 def remember(work: Remembered) -> None:
+    """Stores a draft's state, in a folder that only this user can read."""
     _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     write_text(_file(work.target, work.directory), work.model_dump_json())
 
 
 def forget(target: str) -> None:
+    """Deletes the stored state of a target."""
     _file(target, str(Path.cwd())).unlink(missing_ok=True)
 
 
 def recall(target: str) -> Remembered | None:
+    """Returns the stored state of a target, if any."""
     return _read(_file(target, str(Path.cwd())))
 
 
 def recent_work() -> list[Remembered]:
-    """Newest first."""
+    """Returns the recent drafts whose directories still exist, newest first."""
     files = sorted(_folder().glob("*.json"), key=lambda file: -file.stat().st_mtime_ns)
-    return [work for work in map(_read, files[:_MOST]) if work and Path(work.directory).is_dir()]
+    return [
+        work for work in map(_read, files[:_MAX_RECENT]) if work and Path(work.directory).is_dir()
+    ]
 
 
 def _read(file: Path) -> Remembered | None:

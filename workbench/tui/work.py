@@ -1,4 +1,4 @@
-"""What the app has open: a draft, and the last run of it."""
+"""Holds what the app has open: a draft recipe and its last run."""
 
 import os
 from contextlib import suppress
@@ -26,20 +26,22 @@ def _parsed(text: str) -> Any:
 
 @dataclass
 class Work:
+    """A draft recipe, its validation state, and its last run if there is one."""
+
     target: str
     draft: Draft
     run: Follower | None = None
     ran: str = ""
-    """The recipe of that run, resolved."""
+    """The recipe that `run` was started with, as validated YAML."""
     resolved: str = ""
-    """The draft likewise, or nothing while it has a problem."""
+    """The draft as validated YAML, or empty while it is invalid."""
     problem: str | None = None
     inspection: Report = field(default_factory=Report)
-    """The model's own figures, to show before any run."""
+    """The base model's statistics, shown before any run."""
 
     @classmethod
     def open(cls, target: str, registry: Registry) -> Self:
-        """A recipe, a run's folder or a model, as it was left the last time."""
+        """Opens a recipe, a run folder or a model, and restores its remembered draft and run."""
         path = Path(target).expanduser()
         if target and is_run(path):
             return cls.of_run(Follower(path), registry)
@@ -51,22 +53,26 @@ class Work:
             target = str(path.absolute()) if draft.document.path else draft.model
         work = cls(target, draft)
         if remembered := memory.recall(target):
-            work._take_up(remembered)
+            work._restore(remembered)
         return work.checked()
 
     @classmethod
     def resume(cls, remembered: memory.Remembered, registry: Registry) -> Self:
-        """Paths and `./runs/` count from the directory in which the work began."""
+        """Reopens remembered work, and changes to the directory in which it began.
+
+        Relative paths and `./runs/` are resolved from that directory.
+        """
         os.chdir(remembered.directory)
         path = Path(remembered.path) if remembered.path else None
         on_disk = path and path.is_file() and RecipeDocument.read(path)
         document = on_disk or RecipeDocument.parse(remembered.saved_text, path)
         work = cls(remembered.target, Draft(document, registry))
-        work._take_up(remembered)
+        work._restore(remembered)
         return work.checked()
 
     @classmethod
     def of_run(cls, run: Follower, registry: Registry) -> Self:
+        """Opens a run, with the remembered draft that started it or else its saved recipe."""
         for remembered in memory.recent_work():
             if remembered.run and Path(remembered.run) == run.folder.absolute():
                 return cls.resume(remembered, registry)
@@ -77,8 +83,11 @@ class Work:
         work.ran = work.resolved or work.draft.document.text()
         return work
 
-    def _take_up(self, remembered: memory.Remembered) -> None:
-        """If the file has changed since, it wins, and `u` brings the draft back."""
+    def _restore(self, remembered: memory.Remembered) -> None:
+        """Restores the remembered draft and run.
+
+        If the file has changed since, its text is shown, and undo brings the draft back.
+        """
         text = self.draft.document.text()
         if remembered.unsaved:
             self.draft.replace_text(remembered.text)
@@ -99,10 +108,11 @@ class Work:
 
     @property
     def is_current(self) -> bool:
-        """Whether the run is one of the draft as it stands."""
+        """Whether the run was started from the draft in its current state."""
         return self.run is not None and self.ran == (self.resolved or self.draft.document.text())
 
     def checked(self) -> Self:
+        """Validates the draft, updates `resolved` and `problem`, and returns self."""
         try:
             self.resolved = to_yaml(self.draft.validate().to_data())
             self.problem = None
@@ -112,11 +122,13 @@ class Work:
         return self
 
     def remember(self) -> None:
+        """Stores the draft and its run for the next start of the app."""
         draft = self.draft
         path = self.draft.document.path
-        if path and (own := str(path.absolute())) != self.target and own.endswith(RECIPE_SUFFIXES):
+        file = str(path.absolute()) if path else ""
+        if file != self.target and file.endswith(RECIPE_SUFFIXES):  # It was saved under a new name.
             memory.forget(self.target)
-            self.target = own
+            self.target = file
         remembered = memory.Remembered(
             target=self.target,
             directory=str(Path.cwd()),
@@ -129,6 +141,7 @@ class Work:
         memory.remember(remembered)
 
     def start(self) -> None:
+        """Starts a run of the draft in a new run folder."""
         folder = files.new_folder(self.draft.document.path)
         try:
             self.run = child.start_run(self.resolved, folder, self.draft.registry)
@@ -137,23 +150,23 @@ class Work:
             raise WorkbenchError(f"Cannot start a run in {folder}: {error.strerror}.") from None
 
     def model_and_evaluation(self) -> tuple[str, Json]:
-        """Those of the recipe that the figures on the screen belong to."""
+        """Returns the model and `eval` section of the recipe whose results are on screen."""
         data = _parsed(self.ran if self.run else self.resolved) or {}
         return str(data.get("model") or self.draft.model), data.get("eval") or {}
 
     def exported_file(self, number: int) -> str | None:
-        """The file that a stage exported, under the name that it has once the run is done."""
+        """Returns the path that a stage's exported file has once the run is done, if any."""
         stages = self.report.stages
         name = stages[number].stats.get("file") if stages else None
-        return (
-            str(self.run.folder.absolute() / name) if self.run and isinstance(name, str) else None
-        )
+        if self.run and isinstance(name, str):
+            return str(self.run.folder.absolute() / name)
+        return None
 
     def stage(self, number: int, model: str) -> Json:
-        """How the helper finds a stage."""
+        """Returns the arguments with which the backend's `find_stage` loads this stage."""
         report = self.report
         keys = report.keys or [""] * len(report.stages)
-        steps = [[report.stages[own].step, keys[own]] for own in report.lineage(number)[1:]]
+        steps = [[report.stages[index].step, keys[index]] for index in report.lineage(number)[1:]]
         saved = None
         if self.run and number and report.outcome == "done":
             name = report.stages[number].saved or (number == report.result and files.MODEL)

@@ -1,1 +1,1 @@
-"""The helper process that answers the app about tokens, sizes and generation."""
+"""The app's helper process, which computes token lists, size curves and generations."""

@@ -1,4 +1,4 @@
-"""The helper process behind `tui/helper.py`."""
+"""The entry point of the helper process that `tui/helper.py` starts."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""What each size of a step such as `prune` would cost in tokens, and save in bytes."""
+"""Computes, for each size of a step such as `prune`, the growth in tokens and the bytes saved."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,53 +17,64 @@ from workbench.run.stage_cache import load_last
 from workbench.runtime import transformers_worker
 from workbench.tokenizer.counting import count_tokens
 
-_POINTS = 33
+_POINTS = 33  # Roughly how many sizes the curve has. Chosen by hand.
 
 
 def curve(send: Send, recipe: str) -> None:
-    """For the recipe's last step. Points come coarse to fine, and each is tokenized for real."""
+    """Sends the candidate sizes for the recipe's last step, then a point for each size.
 
-    def tell(event: Event) -> None:
+    Points arrive coarse to fine. Each is measured by tokenizing the evaluation texts.
+    """
+
+    def send_progress(event: Event) -> None:
         if isinstance(event, Progress):
             send({"progress": event.model_dump()})
 
     transformers_worker.start()
-    with downloads.reported_to(lambda *d: tell(Progress.of_download(*d))):
-        valid = RecipeDocument.parse(recipe).validate(Registry.installed())
+    with downloads.reported_to(lambda *status: send_progress(Progress.of_download(*status))):
+        validated = RecipeDocument.parse(recipe).validate(Registry.installed())
         # The last step's size is still to be chosen, so it is not checked.
-        earlier = valid.model_copy(update={"steps": valid.steps[:-1]})
-        plan = prepare(earlier, evaluate=True, listener=tell)
+        earlier = validated.model_copy(update={"steps": validated.steps[:-1]})
+        plan = prepare(earlier, evaluate=True, listener=send_progress)
     if (subject := load_last([stage.key for stage in plan.stages[1:]], plan.base)) is None:
         raise WorkbenchError("The curve starts from the earlier steps' result. Run them first.")
     with TemporaryDirectory() as folder:
         context = Context(
-            valid.seed,
-            len(valid.steps),
-            tell,
+            validated.seed,
+            len(validated.steps),
+            send_progress,
             Path(folder).joinpath,
             Path(folder),
             plan.find_overlap,
         )
-        ranking = valid.steps[-1].step.rank_tokens(subject, context)
+        ranking = validated.steps[-1].step.rank_tokens(subject, context)
     assert ranking
-    ranked, least = ranking
+    ranked, smallest = ranking
     row_bytes = sum(table[0].nbytes for table in subject.tables.values())
-    before = {name: count_tokens(subject.vocabulary, d).sum() for name, d in plan.texts.items()}
-    sizes = _round_sizes(least, len(ranked))
+    before = {
+        name: count_tokens(subject.vocabulary, texts).sum() for name, texts in plan.texts.items()
+    }
+    sizes = _round_sizes(smallest, len(ranked))
     send({"sizes": sizes})
-    # Places with more trailing zeros in binary come first, which halves the gaps each time.
-    for place in sorted(range(len(sizes)), key=lambda place: -(place & -place or _POINTS)):
-        smaller = subject.vocabulary.subset(sorted(ranked[: sizes[place]]))
+    for index in _coarse_to_fine(len(sizes)):
+        smaller = subject.vocabulary.subset(sorted(ranked[: sizes[index]]))
         growth = {
             name: float(count_tokens(smaller, documents).sum() / max(before[name], 1) - 1)
             for name, documents in plan.texts.items()
         }
-        saved = row_bytes * (subject.rows - sizes[place])
-        send({"point": {"size": sizes[place], "growth": growth, "saved_bytes": saved}})
+        saved = row_bytes * (subject.rows - sizes[index])
+        send({"point": {"size": sizes[index], "growth": growth, "saved_bytes": saved}})
 
 
-def _round_sizes(least: int, most: int) -> list[int]:
-    """Evenly spaced, by a round step."""
+def _coarse_to_fine(count: int) -> list[int]:
+    """Returns the indices below `count`, ordered so that each pass halves the gaps."""
+    # `index & -index` is the lowest set bit, so more trailing zeros in binary sort first.
+    return sorted(range(count), key=lambda index: -(index & -index or _POINTS))
+
+
+def _round_sizes(smallest: int, largest: int) -> list[int]:
+    """Returns evenly spaced round sizes between the bounds, followed by `largest`."""
     steps = (digit * 10**power for power in range(7) for digit in (1, 2, 4, 5))
-    step = next(step for step in steps if step * 1.5 * _POINTS >= most - least)
-    return [int(size) for size in np.arange(-(-least // step) * step, most, step)] + [most]
+    step = next(step for step in steps if step * 1.5 * _POINTS >= largest - smallest)
+    first = -(-smallest // step) * step  # Rounded up to a multiple of the step.
+    return [int(size) for size in np.arange(first, largest, step)] + [largest]

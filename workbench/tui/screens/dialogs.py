@@ -21,13 +21,15 @@ Result = TypeVar("Result")
 
 
 class Choices(OptionList):
+    """An option list with j and k keys, and a cursor that is visible without colour."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("j", "cursor_down", show=False),
         Binding("k", "cursor_up", show=False),
     ]
 
     def render_line(self, y: int) -> Strip:
-        """Reverse shows the cursor where there is no colour, but Textual drops it from options."""
+        """Draws the cursor's line in reverse video, a style that Textual drops from options."""
         line = super().render_line(y)
         shown = {segment.style.meta.get("option") for segment in line if segment.style} - {None}
         active = self.has_focus or not self.can_focus
@@ -37,7 +39,7 @@ class Choices(OptionList):
 
 
 class Dialog(ModalScreen[Result | None], Generic[Result]):
-    """Escape closes it, with None."""
+    """A modal box with a heading. Escape closes it with the result None."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)", "cancel")]
 
@@ -52,11 +54,12 @@ class Dialog(ModalScreen[Result | None], Generic[Result]):
         yield Footer(compact=True, show_command_palette=False)
 
     def body(self) -> ComposeResult:
+        """Yields the widgets inside the box."""
         raise NotImplementedError
 
 
 class Prompt(Dialog[Result]):
-    """It stays open, and shows why, until `accept` takes the text without an error."""
+    """Asks for one line, and returns `accept(text)`. If that raises, it shows the error."""
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Prompt(Dialog[Result]):
 
 
 class Choose(Dialog[str]):
-    """Gives the id of the chosen option."""
+    """Asks for one of several options, and returns its id."""
 
     def __init__(self, heading: str, options: Sequence[Option]) -> None:
         super().__init__(heading)
@@ -99,7 +102,7 @@ class Choose(Dialog[str]):
 
 
 class Reader(Dialog[None]):
-    """Text to scroll through."""
+    """Shows scrollable text."""
 
     DEFAULT_CLASSES = "wide"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -120,5 +123,5 @@ class Reader(Dialog[None]):
 
 
 def confirmation(question: str, action: str) -> Choose:
-    """Gives "yes" for the action. The safe answer comes first."""
+    """Builds a dialog that returns "yes" if the action is confirmed. "Go back" is the default."""
     return Choose(question, [Option("Go back", id=""), Option(plain(action), id="yes")])

@@ -1,4 +1,4 @@
-"""A domain's worst-hit documents, with the loss shown on their text."""
+"""Shows the documents of a domain whose loss rose most."""
 
 from rich.text import Text
 
@@ -6,12 +6,14 @@ from workbench.report.display.text import plain
 from workbench.report.events import HitDocument
 from workbench.tui.screens.dialogs import Reader
 
-# Underline and reverse carry the meaning where there is no colour.
+# Pairs of (minimum bits lost, style), chosen by hand. Underline and reverse work without colour.
 _MARKS = [(4, "bold reverse red"), (1, "underline yellow")]
 _GAINED = "italic green"
 
 
 class Documents(Reader):
+    """A reader that highlights each span of the documents by the bits lost or gained on it."""
+
     def __init__(self, heading: str, documents: list[HitDocument]) -> None:
         legend = Text.assemble(
             (f"{_MARKS[0][0]}+ bits lost", _MARKS[0][1]),
@@ -30,6 +32,6 @@ def _marked(document: HitDocument) -> Text:
     )
     text = Text().append(f"{title}\n", "bold")
     for part, bits in document.parts:
-        lost = next((style for least, style in _MARKS if bits >= least), "")
-        text.append_text(plain(part, _GAINED if bits <= -1 else lost))
+        loss_style = next((style for threshold, style in _MARKS if bits >= threshold), "")
+        text.append_text(plain(part, _GAINED if bits <= -1 else loss_style))
     return text

@@ -36,23 +36,10 @@ class Field(Static):
         super().__init__(name=option.name)
         self.option = option
         self._given = value
-        self._help = option.description + " Separate several with commas." * (option.type == "list")
-        choices = [True, False] if option.type == "boolean" else option.choices
-        self._input: Input | Pick
-        if choices:
-            choices = [None] * (option.default not in choices and not option.required) + choices
-            shown = next((v for v in (value, option.default) if v in choices), choices[0])
-            self._input = Pick({_as_text(c) or "default": c for c in choices}, shown)
-        else:
-            empty = option.default in ({}, [])
-            placeholder = (
-                "required" if option.required else _as_text(None if empty else option.default)
-            )
-            self._input = (
-                PathLine(_as_text(value), Completer(base, cached_models()), placeholder=placeholder)
-                if option.is_path
-                else Line(_as_text(value), placeholder=placeholder)
-            )
+        self._help = option.description
+        if option.type == "list":
+            self._help += " Separate several with commas."
+        self._input = _input_widget(option, value, base)
 
     def compose(self) -> ComposeResult:
         with Horizontal():
@@ -62,7 +49,7 @@ class Field(Static):
 
     @property
     def value(self) -> Any:
-        """None when the option is left to its default."""
+        """The entered value, or None if the option is left at its default."""
         if isinstance(self._input, Pick):
             chosen = self._input.selection
             return None if chosen == self.option.default and self._given is None else chosen
@@ -71,8 +58,9 @@ class Field(Static):
             return self._given
         is_section = self.option.is_path and text.startswith("{")
         if not text or (self.option.type == "string" and not is_section):
-            lines = "\n" in f"{self._given}{self.option.default}"  # Those were shown as escapes.
-            return (text.replace("\\n", "\n") if lines else text) or None
+            if "\n" in f"{self._given}{self.option.default}":  # Newlines were shown as escapes.
+                text = text.replace("\\n", "\n")
+            return text or None
         if self.option.type == "list":
             return _as_list(text)
         try:
@@ -81,12 +69,13 @@ class Field(Static):
             return text
 
     def show_error(self, message: str | None, final: bool) -> None:
-        """A path that is only half typed shows how it could go on instead."""
+        """Shows the error or the help text. A partly typed path shows its completions instead."""
         line = self.query_one(".help", Static)
         hint = self._help
-        if isinstance(own := self._input, PathLine) and own.has_focus and not final:
-            hint = own.choices() or hint
-            message = None if own.completer.candidates(own.value) else message
+        widget = self._input
+        if isinstance(widget, PathLine) and widget.has_focus and not final:
+            hint = widget.choices() or hint
+            message = None if widget.completer.candidates(widget.value) else message
         line.update(plain(f"✗ {message}" if message else hint))
         line.set_class(bool(message), "error")
 
@@ -94,8 +83,23 @@ class Field(Static):
         self._input.focus()
 
 
+def _input_widget(option: Option, value: Any, base: Path) -> Input | Pick:
+    """Returns the widget that edits this option: a choice, a path input or a text input."""
+    choices = [True, False] if option.type == "boolean" else option.choices
+    if choices:
+        if option.default not in choices and not option.required:
+            choices = [None, *choices]
+        selected = next((v for v in (value, option.default) if v in choices), choices[0])
+        return Pick({_as_text(choice) or "default": choice for choice in choices}, selected)
+    default = None if option.default in ({}, []) else option.default
+    placeholder = "required" if option.required else _as_text(default)
+    if option.is_path:
+        return PathLine(_as_text(value), Completer(base, cached_models()), placeholder=placeholder)
+    return Line(_as_text(value), placeholder=placeholder)
+
+
 def _as_text(value: Any) -> str:
-    """What an input shows. An input obeys control characters, so they appear as escapes."""
+    """Formats a value for an input, with control characters escaped so that they have no effect."""
     if value is None or isinstance(value, str):
         return visible(value or "").replace("\n", "\\n")
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -106,7 +110,7 @@ def _as_text(value: Any) -> str:
 
 
 def _as_list(text: str) -> list[Any]:
-    """Items between commas, with quotes where they hold one, or else a list in JSON."""
+    """Parses a JSON list, or comma-separated items that are quoted if they contain a comma."""
     if text.startswith('["'):
         with suppress(ValueError):
             return list(json.loads(text))
@@ -114,7 +118,7 @@ def _as_list(text: str) -> list[Any]:
 
 
 class Form(Dialog[tuple[dict[str, Any], str]]):
-    """Gives the options that differ from the defaults, and the text of the `extra` field."""
+    """Edits a pydantic model's fields. Returns the options that are set, and the `extra` text."""
 
     AUTO_FOCUS = "Input, Pick"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -169,7 +173,10 @@ class Form(Dialog[tuple[dict[str, Any], str]]):
             self.dismiss((options, "".join(str(field.value or "") for field in self._extra)))
 
     def _check(self, *, final: bool) -> dict[str, Any] | None:
-        """While typing, what is still empty is no error."""
+        """Shows validation errors, and returns the options if there are none.
+
+        Unless `final` is set, a required field that is still empty shows no error.
+        """
         options = {f.option.name: f.value for f in self._fields if f.value is not None}
         errors = {}
         try:
@@ -181,6 +188,6 @@ class Form(Dialog[tuple[dict[str, Any], str]]):
             field.show_error(errors.get(name) if final or name in options else None, final)
             if final and name in errors:
                 field.focus_input()
-        whole = errors.get(None, "") if final or options else ""
-        self.query_one("#form-error", Static).update(plain(whole))
+        form_error = errors.get(None, "") if final or options else ""
+        self.query_one("#form-error", Static).update(plain(form_error))
         return None if errors else options

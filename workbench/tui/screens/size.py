@@ -1,4 +1,4 @@
-"""Choosing a step's size on the curve of what each size costs."""
+"""The dialog for choosing a step's size on a curve of token growth against vocabulary size."""
 
 from itertools import cycle
 from typing import Any, ClassVar
@@ -20,11 +20,14 @@ from workbench.tui.screens.dialogs import Dialog
 
 _COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 _MARKS = "123456789abcdefghijklmnopqrstuvwxyz"
-# The smallest sizes multiply the tokens, and would flatten the part where the choice lies.
-_LEAST_CEILING = 0.25
+# The y axis ends here, or a little above the selected point. The smallest sizes multiply the token
+# count, and would flatten the useful part of the curve. Chosen by hand.
+_MIN_CEILING = 0.25
 
 
 class SizePicker(Dialog[int]):
+    """Plots the size curve as its points arrive, and returns the chosen size."""
+
     DEFAULT_CLASSES = "wide"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("left,h", "move(-1)", "smaller"),
@@ -35,11 +38,11 @@ class SizePicker(Dialog[int]):
     def __init__(self, recipe: str, size: int | None, helper: Helper) -> None:
         super().__init__("More tokens in each domain, by the vocabulary's size")
         self._recipe = recipe
-        self._wanted = size
+        self._initial_size = size
         self._helper = helper
         self._sizes: list[int] = []
         self._points: dict[int, Any] = {}
-        self._at = 0
+        self._cursor = 0
         self._chart = Static("Reading the model…")
 
     def body(self) -> ComposeResult:
@@ -48,16 +51,16 @@ class SizePicker(Dialog[int]):
     @work
     async def on_mount(self) -> None:
         try:
-            async for news in self._helper.stream("sizes.curve", recipe=self._recipe):
-                if "progress" in news:
-                    progress = Progress(**news["progress"] | {"stage": None})
+            async for message in self._helper.stream("sizes.curve", recipe=self._recipe):
+                if "progress" in message:
+                    progress = Progress(**message["progress"] | {"stage": None})
                     self._chart.update(progress_line(Report(progress=progress)))
-                elif sizes := news.get("sizes"):
-                    wanted = self._wanted or sizes[len(sizes) // 2]
+                elif sizes := message.get("sizes"):
+                    wanted = self._initial_size or sizes[len(sizes) // 2]
                     self._sizes = sizes
-                    self._at = sizes.index(min(sizes, key=lambda s: abs(s - wanted)))
+                    self._cursor = sizes.index(min(sizes, key=lambda s: abs(s - wanted)))
                 else:
-                    self._points[news["point"]["size"]] = news["point"]
+                    self._points[message["point"]["size"]] = message["point"]
                     self._draw()
         except WorkbenchError as error:
             self._chart.update(plain(error, "red"))
@@ -67,22 +70,23 @@ class SizePicker(Dialog[int]):
 
     def action_move(self, by: int) -> None:
         if self._points:
-            self._at = max(0, min(self._at + by, len(self._sizes) - 1))
+            self._cursor = max(0, min(self._cursor + by, len(self._sizes) - 1))
             self._draw()
 
     def action_accept(self) -> None:
         if self._points:
-            self.dismiss(self._sizes[self._at])
+            self.dismiss(self._sizes[self._cursor])
 
     def _draw(self) -> None:
-        size = self._sizes[self._at]
+        size = self._sizes[self._cursor]
         points = sorted(self._points.items())
-        here = self._points.get(size)
+        selected = self._points.get(size)
         names = list(points[0][1]["growth"])
         marks = dict(zip(names, cycle(_MARKS)))
         styles = dict(zip(marks.values(), cycle(_COLOURS)))
         series = {marks[name]: [(x, p["growth"][name]) for x, p in points] for name in names}
-        ceiling = max(_LEAST_CEILING, 1.3 * max(here["growth"].values()) if here else 0)
+        selected_growth = max(selected["growth"].values()) if selected else 0
+        ceiling = max(_MIN_CEILING, 1.3 * selected_growth)
         height = max(5, min(self.app.size.height - 10 - len(names) // 3, 24))
         span = (self._sizes[0], self._sizes[-1])
         chart = line_chart(
@@ -91,12 +95,14 @@ class SizePicker(Dialog[int]):
         picked = Text(f"size {size:,}", "bold reverse")
         legend = Text()
         for name in names:
-            growth = f"{here['growth'][name]:+.1%}" if here else "…"
+            growth = f"{selected['growth'][name]:+.1%}" if selected else "…"
             legend.append(marks[name], styles[marks[name]]).append_text(
                 plain(f"\xa0{name}\xa0{growth}   ")
             )
-        saves = f"  saves {megabytes(here['saved_bytes'])}" if here else ""
-        waiting = f"  ({len(points)}/{len(self._sizes)} sizes)" * (len(points) < len(self._sizes))
+        saves = f"  saves {megabytes(selected['saved_bytes'])}" if selected else ""
+        waiting = ""
+        if len(points) < len(self._sizes):
+            waiting = f"  ({len(points)}/{len(self._sizes)} sizes)"
         self._chart.update(
             Text("\n").join([*chart, Text.assemble(picked, saves, (waiting, "dim")), legend])
         )

@@ -30,6 +30,8 @@ _RECENT = 6
 
 @dataclass(frozen=True)
 class Offer:
+    """An entry on the start screen, with the function that opens it."""
+
     group: str
     name: str
     detail: str
@@ -37,18 +39,20 @@ class Offer:
 
 
 def _offers(registry: Registry) -> Iterator[Offer]:
+    """Yields recent work, then the bundled recipes, then models."""
     for work in memory.recent_work()[:_RECENT]:
-        facts = [
-            "not saved" * work.unsaved,
-            "has a run" * bool(work.run),
-            f"in {short_path(work.directory)}" * (Path(work.directory) != Path.cwd()),
-        ]
+        details = []
+        if work.unsaved:
+            details.append("not saved")
+        if work.run:
+            details.append("has a run")
+        if Path(work.directory) != Path.cwd():
+            details.append(f"in {short_path(work.directory)}")
         name = short_path(work.target).removeprefix("bundled:")
-        yield Offer(
-            "Recent", name, ", ".join(filter(None, facts)), partial(Work.resume, work, registry)
-        )
+        yield Offer("Recent", name, ", ".join(details), partial(Work.resume, work, registry))
     for path in bundled_recipes():
-        about = read_text(path).partition("\n")[0].removeprefix("# ").partition(". ")[0].rstrip(".")
+        first_comment = read_text(path).partition("\n")[0].removeprefix("# ")
+        about = first_comment.partition(". ")[0].rstrip(".")
         yield Offer("Bundled recipes", path.stem, about, partial(Work.open, str(path), registry))
     for model in dict.fromkeys([*cached_models(), STARTER_MODEL]):
         detail = "downloaded" if model in cached_models() else "a small one to start with"
@@ -56,6 +60,8 @@ def _offers(registry: Registry) -> Iterator[Offer]:
 
 
 class Start(Dialog[Work]):
+    """The start screen. Its input filters the list, or names something else to open."""
+
     DEFAULT_CLASSES = "wide"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down", "point(True)", "choose", key_display="↑↓"),
@@ -84,17 +90,21 @@ class Start(Dialog[Work]):
         self._message.update(plain(self._input.choices(), "dim not bold default"))
         for number, offer in enumerate(self._offers):
             if typed in offer.name.casefold():
-                if group != (group := offer.group):
+                if offer.group != group:
+                    group = offer.group
                     options.append(Option(Text(group, "bold underline"), disabled=True))
                 line = Text.assemble("  ", plain(offer.name), "  ", plain(offer.detail, "dim"))
                 options.append(Option(line, id=str(number)))
         self._list.set_options(options)
-        # A bare word is a search, unless it names something here. Anything else stands as typed.
+        # A bare word is a search, unless it is an existing path. Anything else opens as typed.
         is_search = "/" not in typed and not (typed and os.path.exists(self._input.value.strip()))  # noqa: PTH110
         self._list.highlighted = 1 if options and is_search else None
 
     def action_point(self, down: bool) -> None:
-        (self._list.action_cursor_down if down else self._list.action_cursor_up)()
+        if down:
+            self._list.action_cursor_down()
+        else:
+            self._list.action_cursor_up()
 
     def on_input_submitted(self) -> None:
         if self._list.highlighted is not None:
@@ -107,6 +117,7 @@ class Start(Dialog[Work]):
         self._open(self._offers[int(str(event.option_id))].open)
 
     def _open(self, make: Callable[[], Work]) -> None:
+        """Closes the screen with the opened work, or shows the error and restores the directory."""
         directory = Path.cwd()
         try:
             self.dismiss(make())

@@ -1,4 +1,4 @@
-"""Lines of input: one that keeps still while idle, and one that completes paths with tab."""
+"""Single-line inputs: a plain one, and one that completes paths with tab."""
 
 import os
 from collections.abc import Sequence
@@ -14,12 +14,14 @@ from workbench.report.display.text import visible
 
 
 class Line(Input):
+    """A compact input whose cursor does not blink."""
+
     def __init__(self, value: str = "", **options: Any) -> None:
         super().__init__(visible(value), compact=True, **options)
         self.cursor_blink = False  # A blinking cursor would send bytes over SSH all day.
 
     def replace(self, text: str, start: int, end: int) -> None:
-        """Pasted text can hold controls, which the terminal would obey."""
+        """Escapes control characters in pasted text, which the terminal would interpret."""
         super().replace(visible(text), start, end)
 
 
@@ -32,19 +34,21 @@ class Completer(Suggester):
         self._names = names
 
     def candidates(self, value: str) -> list[str]:
+        """Returns every full value that `value` could be completed to."""
         earlier, comma, typed = value.rpartition(", ")
         folder, slash, start = typed.rpartition("/")
         found = [name for name in self._names if name.startswith(typed)]
-        place = self._base / os.path.expanduser(folder + slash)  # noqa: PTH111
-        with suppress(OSError, ValueError), os.scandir(place) as entries:
+        directory = self._base / os.path.expanduser(folder + slash)  # noqa: PTH111
+        with suppress(OSError, ValueError), os.scandir(directory) as entries:
             found += sorted(
                 folder + slash + entry.name + "/" * entry.is_dir()
                 for entry in entries
                 if entry.name.startswith(start) and (start or not entry.name.startswith("."))
             )
-        return [earlier + comma + one for one in found if typed and one.isprintable()]
+        return [earlier + comma + path for path in found if typed and path.isprintable()]
 
     def completion(self, value: str) -> str:
+        """Returns the longest common prefix of the candidates, or `value` if there is none."""
         return os.path.commonprefix(self.candidates(value)) or value  # noqa: RUF071
 
     async def get_suggestion(self, value: str) -> str | None:
@@ -52,25 +56,28 @@ class Completer(Suggester):
 
 
 class PathLine(Line):
+    """An input in which tab completes a path or a model name."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "complete", "complete or next")]
 
     def __init__(self, value: str, completer: Completer, **options: Any) -> None:
         super().__init__(value, suggester=completer, **options)
         self.completer = completer
-        self._settled = self.value
+        self._last_completed = self.value
 
     def action_complete(self) -> None:
-        """A value that was not typed here, such as a folder, is not completed further."""
-        longer = self.completer.completion(self.value)
-        if longer == self.value or self.value == self._settled:
+        """Completes the value, or moves on if nothing was typed since the last completion."""
+        completed = self.completer.completion(self.value)
+        if completed == self.value or self.value == self._last_completed:
             self.screen.focus_next()
         else:
-            self.value = self._settled = longer
-            self.cursor_position = len(longer)
+            self.value = completed
+            self._last_completed = completed
+            self.cursor_position = len(completed)
 
     def choices(self) -> str:
-        """What the text could go on to, where that is open."""
+        """Returns the possible completions as one line, if there is more than one."""
         found = self.completer.candidates(self.value)
-        return "  ".join(Path(one).name + "/" * one.endswith("/") for one in found[:12]) * (
-            len(found) > 1
-        )
+        if len(found) < 2:
+            return ""
+        return "  ".join(Path(path).name + "/" * path.endswith("/") for path in found[:12])

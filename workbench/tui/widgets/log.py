@@ -1,4 +1,4 @@
-"""The Log tab. It follows the end until the cursor is moved away."""
+"""The Log tab."""
 
 from textual.app import ComposeResult
 
@@ -11,6 +11,8 @@ _LAST_LINES = 400
 
 
 class Log(Pane):
+    """Shows the end of the run's log, and follows new lines until the cursor is moved up."""
+
     def compose(self) -> ComposeResult:
         self._rows = Rows()
         yield self._rows

@@ -1,4 +1,4 @@
-"""What the tabs have in common: the view that they show, and showing it only when seen."""
+"""The base class of the tabs, and the state that they draw."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,14 @@ from workbench.tui.work import Work
 
 @dataclass(frozen=True)
 class View:
+    """What a tab draws: the open work, its report and the selected stage."""
+
     work: Work
     report: Report
     stage: int
     """The stage that the user is looking at."""
     stepwise: bool
-    """Whether changes count from the step before, and not from the base."""
+    """Whether deltas are measured against the previous step instead of the base."""
 
     @property
     def name(self) -> str:
@@ -23,17 +25,22 @@ class View:
 
     @property
     def against(self) -> int:
+        """The number of the stage that deltas are measured against."""
         return self.report.stages[self.stage].parent if self.stepwise else 0
 
 
 class Pane(Vertical):
+    """The content of a tab. The app draws only the active one."""
+
     view: View | None = None
 
     def show(self, view: View) -> None:
+        """Draws the view, and keeps it for redrawing after a resize."""
         self.view = view
         self.draw(view)
 
     def draw(self, view: View) -> None:
+        """Updates the pane's widgets from the view."""
         raise NotImplementedError
 
     def on_resize(self) -> None:
@@ -41,4 +48,5 @@ class Pane(Vertical):
             self.call_after_refresh(self.draw, self.view)
 
     def focus_content(self) -> None:
+        """Focuses the first visible widget that accepts focus."""
         next(widget for widget in self.query("*") if widget.can_focus and widget.display).focus()

@@ -1,4 +1,4 @@
-"""One of a few values, all in view. Unlike a drop-down, it leaves enter to its form."""
+"""An inline choice among a few values. Unlike a drop-down, it leaves enter to its form."""
 
 from typing import Any, ClassVar
 
@@ -11,12 +11,16 @@ from workbench.report.display.text import plain
 
 
 class Pick(Static, can_focus=True):
+    """Shows all choices in a row, and moves the selection with the arrow keys."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right,space", "move(1)", "choose", key_display="←→"),
         Binding("left", "move(-1)", show=False),
     ]
 
     class Changed(Message):
+        """Posted when the selection changes."""
+
         pass
 
     def __init__(self, choices: dict[str, Any], selection: Any) -> None:

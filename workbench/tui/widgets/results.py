@@ -22,6 +22,8 @@ Line = tuple[Text, str | None]
 
 
 class Results(Pane):
+    """Shows the report as a grid. Enter on a domain opens its worst-hit documents."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("b", "app.baseline", "base/step")]
 
     def compose(self) -> ComposeResult:
@@ -45,9 +47,9 @@ class Results(Pane):
                 (line, label if section.by_domain else None) for line, label in grid.lines(section)
             ]
             if not section.title:
-                lines += ((line, None) for line in _training(view, width))
+                lines += ((line, None) for line in _training_chart(view, width))
             if section.title == "bits per byte":
-                lines += _bars(view, width)
+                lines += _delta_bars(view, width)
             if section is parts[min(1, len(parts) - 1)]:
                 notes = (wrapped(plain(message, "yellow"), width) for message in messages(report))
                 lines += ((line, None) for note in notes for line in note)
@@ -70,7 +72,8 @@ class Results(Pane):
             self.notify("Worst-hit documents come once a step is scored. Pick one with [ and ].")
 
 
-def _training(view: View, width: int) -> Iterator[Text]:
+def _training_chart(view: View, width: int) -> Iterator[Text]:
+    """Yields a chart of the running stage's latest curve, until that stage is scored."""
     progress = view.report.progress
     stage = view.report.stages[progress.stage] if progress and progress.stage else None
     if stage and stage.curves and not stage.domains:
@@ -79,19 +82,16 @@ def _training(view: View, width: int) -> Iterator[Text]:
         yield from line_chart({"•": points}, min(width, 72), 6, "{:.3f}".format)
 
 
-def _bars(view: View, width: int) -> Iterator[Line]:
+def _delta_bars(view: View, width: int) -> Iterator[Line]:
+    """Yields a heading, then a bar with the delta and verdict for each domain."""
     domains = view.report.stages[view.stage].domains
-    changes = {name: change_of(figures, view.stepwise) for name, figures in domains.items()}
+    changes = {name: change_of(scores, view.stepwise) for name, scores in domains.items()}
     known = {name: change for name, change in changes.items() if change}
     if not known:
         return
     against = view.report.stages[view.against].label
-    yield (
-        plain(f"{view.name} against {against}", "bold").append(
-            " (enter: worst hit)", "not bold dim"
-        ),
-        None,
-    )
+    heading = plain(f"{view.name} against {against}", "bold")
+    yield heading.append(" (enter: worst hit)", "not bold dim"), None
     deltas = [delta for delta, _ in known.values()]
     for name, (delta, interval) in known.items():
         word = verdict(delta, interval)

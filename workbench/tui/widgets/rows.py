@@ -1,4 +1,4 @@
-"""A list with a cursor that draws only the lines in view, so its length costs nothing."""
+"""A virtual list, which renders only the visible lines and so can be of any length."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _FAR = 1 << 30
 
 
 class Rows(ScrollView, can_focus=True):
+    """A scrollable list of lines with a cursor."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", show=False),
         Binding("up,k", "move(-1)", show=False),
@@ -28,14 +30,18 @@ class Rows(ScrollView, can_focus=True):
 
     @dataclass
     class Chosen(Message):
+        """Posted when enter is pressed on a line."""
+
         index: int
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.count = self.cursor = 0
+        self.count = 0
+        self.cursor = 0
         self._line: Callable[[int], Text] = lambda _: Text()
 
     def show(self, count: int, line: Callable[[int], Text]) -> None:
+        """Shows `count` lines, calling `line(index)` for each as it comes into view."""
         self.count = count
         self._line = line
         self.cursor = max(0, min(self.cursor, count - 1))
@@ -47,7 +53,7 @@ class Rows(ScrollView, can_focus=True):
 
     @property
     def columns(self) -> int:
-        """The room beside the cursor's mark and the scroll bar."""
+        """The width that is left for text beside the cursor mark and the scroll bar."""
         return max(self.size.width - 2, 20)
 
     def render_line(self, y: int) -> Strip:
@@ -55,10 +61,10 @@ class Rows(ScrollView, can_focus=True):
         width = self.size.width
         if index >= self.count:
             return Strip.blank(width, self.rich_style)
-        here = index == self.cursor and self.has_focus
-        line = Text.assemble("▸" if here else " ", self._line(index), end="")
+        at_cursor = index == self.cursor and self.has_focus
+        line = Text.assemble("▸" if at_cursor else " ", self._line(index), end="")
         line.truncate(width - 1, overflow="ellipsis", pad=True)
-        if here:
+        if at_cursor:
             line.stylize("bold reverse", 0, 1)
         segments = Strip(line.render(self.app.console)).apply_style(self.rich_style)
         return segments.adjust_cell_length(width, self.rich_style)

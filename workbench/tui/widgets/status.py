@@ -1,4 +1,4 @@
-"""The lines above and below the panes."""
+"""Builds the heading above the panes and the status line below them."""
 
 import time
 from pathlib import Path
@@ -18,13 +18,16 @@ _ENDINGS = {
 
 
 def heading(work: Work) -> Text:
+    """Returns the top line: the model, the recipe's path and whether it is saved."""
     path = work.draft.document.path
-    name = f"{short_path(path) if path else 'new recipe'}{' (not saved)' * work.draft.unsaved}"
+    name = short_path(path) if path else "new recipe"
+    if work.draft.unsaved:
+        name += " (not saved)"
     return Text.assemble(plain(Path(work.draft.model).name, "bold"), "  ", plain(name))
 
 
 def ending(work: Work) -> str | None:
-    """What is left on the terminal when the app closes."""
+    """Returns the message to print when the app closes: how to follow the run, or its outputs."""
     if work.run and work.running:
         return f"The run goes on. To follow it: workbench watch {short_path(work.run.folder)}"
     if work.run and work.report.outcome == "done":
@@ -35,10 +38,14 @@ def ending(work: Work) -> str | None:
 
 
 class Status:
+    """Builds the status line, and tracks the rate of progress for its time estimate."""
+
     def __init__(self) -> None:
         self._since: tuple[object, float, int] = (None, 0, 0)
+        """The current task, when it was first seen, and its progress at that time."""
 
     def line(self, work: Work, hint: str) -> Text:
+        """Returns the run's progress or outcome, or `hint` if there is neither."""
         report = work.report
         if work.running and (progress := report.progress):
             line = plain(progress_label(report, progress))
@@ -56,6 +63,7 @@ class Status:
         return plain(hint)
 
     def _time_left(self, task: object, done: int, total: int) -> str:
+        """Estimates the time left from the task's mean rate, once that has been seen for 3 s."""
         if self._since[0] != task or done < self._since[2]:
             self._since = (task, time.monotonic(), done)
         _, began, first = self._since

@@ -1,4 +1,4 @@
-"""The Tables tab: what the steps listed themselves, such as the verdict on each word."""
+"""The Tables tab: the tables that steps recorded, such as the verdict on each word."""
 
 from typing import ClassVar
 
@@ -16,11 +16,14 @@ from workbench.tui.widgets.inputs import Line
 from workbench.tui.widgets.panes import Pane, View
 from workbench.tui.widgets.rows import Rows
 
-_WIDEST = 28
-_NARROWEST = 5
+_MAX_COLUMN_WIDTH = 28
+_MIN_COLUMN_WIDTH = 5
+_SAMPLED_ROWS = 1000  # Column names and widths come from the first rows only.
 
 
 class Tables(Pane):
+    """Shows one table at a time, with a search over all its columns."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "search", "search"),
         Binding("t", "next", "next table"),
@@ -32,7 +35,7 @@ class Tables(Pane):
         self._summary = Static()
         self._head = Static(classes="head")
         self._rows = Rows()
-        self._turn = 0
+        self._table_index = 0
         self._shown = list[Json]()
         self._drawn: object = None
         yield from (self._search, self._summary, self._head, self._rows)
@@ -42,22 +45,23 @@ class Tables(Pane):
 
     def draw(self, view: View) -> None:
         tables = [
-            (f"{s.label}: {t}", rows) for s in view.report.stages for t, rows in s.tables.items()
+            (f"{stage.label}: {title}", rows)
+            for stage in view.report.stages
+            for title, rows in stage.tables.items()
         ]
-        title, rows = tables[self._turn % len(tables)] if tables else ("", [])
-        wanted = self._search.value.casefold()
-        names = columns(rows[:1000])
-        if self._drawn == (state := (id(rows), len(tables), wanted, self._rows.columns)):
+        title, rows = tables[self._table_index % len(tables)] if tables else ("", [])
+        query = self._search.value.casefold()
+        sample = rows[:_SAMPLED_ROWS]
+        names = columns(sample)
+        state = (id(rows), len(tables), query, self._rows.columns)
+        if self._drawn == state:
             return
         self._drawn = state
         self._shown = [
-            row for row in rows if wanted in " ".join(map(_cell, row.values())).casefold()
+            row for row in rows if query in " ".join(map(_cell, row.values())).casefold()
         ]
-        widths = [
-            min(_WIDEST, max(map(cell_len, [name, *(_cell(row.get(name)) for row in rows[:1000])])))
-            for name in names
-        ]
-        while sum(widths) + len(widths) > self._rows.columns and max(widths) > _NARROWEST:
+        widths = [_column_width(name, sample) for name in names]
+        while sum(widths) + len(widths) > self._rows.columns and max(widths) > _MIN_COLUMN_WIDTH:
             widths[widths.index(max(widths))] -= 1
         counted = f"{title}, {len(self._shown):,} of {len(rows):,} rows"
         self._summary.update(plain(counted if tables else "No step has listed anything yet."))
@@ -87,8 +91,13 @@ class Tables(Pane):
         self._rows.focus()
 
     def action_next(self) -> None:
-        self._turn += 1
+        self._table_index += 1
         self.on_input_changed()
+
+
+def _column_width(name: str, rows: list[Json]) -> int:
+    cells = [name, *(_cell(row.get(name)) for row in rows)]
+    return min(_MAX_COLUMN_WIDTH, max(map(cell_len, cells)))
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The Try it tab: any text as each stage's tokens, and what the base and the result write."""
+"""The Try it tab: tokenizes any text at each stage, and generates from it."""
 
 from contextlib import suppress
 from typing import ClassVar
@@ -23,12 +23,17 @@ _HINT = "Type any text to see its tokens. Enter has the models answer it."
 
 
 class TryIt(Pane):
+    """Shows the tokens of typed text, and generations from the base and the selected stage.
+
+    Generation uses a second helper process, so that it does not block tokenizing.
+    """
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "leave", "leave the input")]
 
-    def __init__(self, helper: Helper, writer: Helper) -> None:
+    def __init__(self, helper: Helper, generator: Helper) -> None:
         super().__init__()
         self._helper = helper
-        self._writer = writer
+        self._generator = generator
         self._stages: list[tuple[str, Json]] = []
         self._input = Line(placeholder=_HINT, select_on_focus=False)
         self._chat = Checkbox("as a chat, where the model has a template", True, compact=True)
@@ -42,7 +47,7 @@ class TryIt(Pane):
         yield VerticalScroll(self._tokens, Horizontal(*self._answers, id="answers"))
 
     async def on_unmount(self) -> None:
-        await self._writer.close()
+        await self._generator.close()
 
     def draw(self, view: View) -> None:
         model, _ = view.work.model_and_evaluation()
@@ -67,18 +72,18 @@ class TryIt(Pane):
         with suppress(WorkbenchError):
             split = await self._helper.ask("tokens.split", stages=[s for _, s in stages], text=text)
             for (name, _), tokens in zip(stages, split, strict=True):
-                gone = tokens is None
-                run = (
-                    Text("not at hand: run the recipe again", "dim") if gone else token_run(tokens)
-                )
-                table.add_row(plain(name, "bold"), "" if gone else str(len(tokens)), run)
+                label = plain(name, "bold")
+                if tokens is None:
+                    table.add_row(label, "", Text("not cached: run the recipe again", "dim"))
+                else:
+                    table.add_row(label, str(len(tokens)), token_run(tokens))
         self._tokens.update(table if text else "")
 
     @work(group="generate", exclusive=True)
     async def on_input_submitted(self) -> None:
         assert self.view
         if self._busy:
-            await self._writer.close()
+            await self._generator.close()
         self._busy = True
         chosen = dict.fromkeys([0, min(self.view.stage, len(self._stages) - 1)])
         sides = [self._stages[number] for number in chosen]
@@ -91,19 +96,22 @@ class TryIt(Pane):
             box.update(Text("waiting…", "dim"))
         for number, (_, stage), box in zip(chosen, sides, self._answers, strict=False):
             box.update(Text("loading the weights…", "dim"))
-            await self._write(stage, self.view.work.exported_file(number), box)
+            await self._generate(stage, self.view.work.exported_file(number), box)
         self._busy = False
 
-    async def _write(self, stage: Json, file: str | None, box: Static) -> None:
-        question = {
+    async def _generate(self, stage: Json, file: str | None, box: Static) -> None:
+        """Streams one stage's generation into `box`."""
+        arguments = {
             "text": self._input.value.replace("\\n", "\n"),
             "chat": self._chat.value,
             "file": file,
         }
         try:
-            async for so_far in self._writer.stream("writing.generate", stage=stage, **question):
+            async for so_far in self._generator.stream(
+                "writing.generate", stage=stage, **arguments
+            ):
                 box.update(plain(so_far["text"]))
-                ended = ", stopped" * so_far["stopped"]
+                ended = ", stopped" if so_far["stopped"] else ""
                 box.border_subtitle = f"{so_far['tokens']} tokens, {so_far['seconds']:.1f} s{ended}"
         except WorkbenchError as error:
             box.update(plain(error, "red"))

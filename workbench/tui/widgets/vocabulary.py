@@ -1,4 +1,4 @@
-"""The Vocabulary tab: a window on any number of tokens, which the helper searches and filters."""
+"""The Vocabulary tab: a list of tokens that the helper process searches and filters."""
 
 import json
 from typing import Any, ClassVar
@@ -25,6 +25,8 @@ _STATUSES = ["", "kept", "dropped", "new"]
 
 
 class Tokens(Pane):
+    """Lists a stage's tokens, and fetches them in pages as they scroll into view."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "search", "search"),
         Binding("f", "status", "filter"),
@@ -36,10 +38,10 @@ class Tokens(Pane):
     def __init__(self, helper: Helper) -> None:
         super().__init__()
         self._helper = helper
-        self._place = dict[str, Any]()
+        self._stage_arguments = dict[str, Any]()
         self._filters = {"query": "", "status": "", "script": ""}
-        self._known: dict[int, Json] = {}
-        self._asked: range | None = None
+        self._loaded: dict[int, Json] = {}
+        self._requested: range | None = None
         self._search = Line(placeholder="/ to search by text, or by #id", select_on_focus=False)
         self._summary = Static()
         self._head = Static(classes="head")
@@ -54,37 +56,47 @@ class Tokens(Pane):
     def draw(self, view: View) -> None:
         self._head.update(token_line(None, self._rows.columns))
         model, evaluation = view.work.model_and_evaluation()
-        place = {"stage": view.work.stage(view.stage, model), "evaluation": json.dumps(evaluation)}
-        if place != self._place:
-            self._place = place
+        arguments = {
+            "stage": view.work.stage(view.stage, model),
+            "evaluation": json.dumps(evaluation),
+        }
+        if arguments != self._stage_arguments:
+            self._stage_arguments = arguments
             self._summary.update(plain(f"Reading the tokens of {view.name}…", "dim"))
-            self._fetch(0, fresh=True)
+            self._fetch(0, reset=True)
 
     def _line(self, index: int) -> Text:
-        if index not in self._known and not (self._asked and index in self._asked):
+        """Returns a token's line, or a blank one while its page is being fetched."""
+        if index not in self._loaded and not (self._requested and index in self._requested):
             self._fetch(max(0, index - _PAGE // 2))
-        return (
-            token_line(self._known[index], self._rows.columns) if index in self._known else Text()
-        )
+        if index not in self._loaded:
+            return Text()
+        return token_line(self._loaded[index], self._rows.columns)
 
-    def _fetch(self, start: int, *, fresh: bool = False) -> None:
-        self._asked = range(1 << 30) if fresh else range(start, start + _PAGE)
-        self._load(start, fresh)
+    def _fetch(self, start: int, *, reset: bool = False) -> None:
+        """Requests the page from `start`. With `reset`, it replaces all the loaded rows."""
+        self._requested = range(1 << 30) if reset else range(start, start + _PAGE)
+        self._load(start, reset)
 
     @work(exclusive=True)
-    async def _load(self, start: int, fresh: bool) -> None:
+    async def _load(self, start: int, reset: bool) -> None:
         assert self.view
-        question = {**self._place, "filters": self._filters, "start": start, "count": _PAGE}
+        arguments = {
+            **self._stage_arguments,
+            "filters": self._filters,
+            "start": start,
+            "count": _PAGE,
+        }
         try:
-            page = await self._helper.ask("tokens.page", **question)
+            page = await self._helper.ask("tokens.page", **arguments)
         except WorkbenchError as error:
             self._summary.update(plain(error, "red"))
             self._rows.show_lines([])
             return
-        self._known = ({} if fresh else self._known) | dict(enumerate(page["rows"], start))
-        self._asked = None
+        self._loaded = ({} if reset else self._loaded) | dict(enumerate(page["rows"], start))
+        self._requested = None
         self._rows.show(page["total"], self._line)
-        if fresh:
+        if reset:
             self._rows.action_move(-self._rows.cursor)
         shown = " ".join(filter(None, (self._filters["status"], self._filters["script"])))
         counted = f"{page['total']:,} {shown} tokens".replace("  ", " ")
@@ -98,7 +110,7 @@ class Tokens(Pane):
 
     def _filter(self, **change: str) -> None:
         self._filters = self._filters | change
-        self._fetch(0, fresh=True)
+        self._fetch(0, reset=True)
 
     def on_input_changed(self, event: Line.Changed) -> None:
         if event.value != self._filters["query"]:
@@ -114,7 +126,8 @@ class Tokens(Pane):
         self._search.focus()
 
     def action_status(self) -> None:
-        self._filter(status=_STATUSES[(_STATUSES.index(self._filters["status"]) + 1) % 4])
+        current = _STATUSES.index(self._filters["status"])
+        self._filter(status=_STATUSES[(current + 1) % len(_STATUSES)])
 
     @work(group="dialog", exclusive=True)
     async def action_script(self) -> None:
@@ -133,13 +146,16 @@ class Tokens(Pane):
 
     @work(group="dialog", exclusive=True)
     async def on_rows_chosen(self, event: Rows.Chosen) -> None:
-        row = self._known.get(event.index)
-        if row and (details := await self._ask("details", place=row["place"])):
+        row = self._loaded.get(event.index)
+        if row and (details := await self._ask("details", index=row["place"])):
             self.app.push_screen(Reader(f"Token {row['id']}", token_details(details)))
 
-    async def _ask(self, question: str, **arguments: Any) -> Any:
+    async def _ask(self, function: str, **arguments: Any) -> Any:
+        """Calls a function of `backend/tokens.py`. On an error, shows it and returns None."""
         try:
-            return await self._helper.ask(f"tokens.{question}", **self._place, **arguments)
+            return await self._helper.ask(
+                f"tokens.{function}", **self._stage_arguments, **arguments
+            )
         except WorkbenchError as error:
             self._summary.update(plain(error, "red"))
             return None
