@@ -1,1 +1,1 @@
-"""What every layer uses: errors, files, hub sources, the disk cache and helper processes."""
+"""Provides what every layer uses: errors, files, hub sources, the cache and child processes."""

@@ -1,4 +1,4 @@
-"""The cache on disk: an archive of arrays for each key, under a cap on their total size."""
+"""Caches arrays on disk, one archive per key, under a cap on their total size."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ from workbench.common.files import replacing
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_DEFAULT_GIGABYTES = 10
+_DEFAULT_GIGABYTES = 10  # Chosen by hand.
 _RESULTS = "results"
 _UNFINISHED = "unfinished"
 _CONVERTED = "converted"
@@ -29,21 +29,26 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def digest(*parts: object) -> str:
+    """Returns a cache key: a hash of the parts' `repr`."""
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
 def unique_key() -> str:
-    """A key under which nothing is ever found again."""
+    """Returns a random key, for a result that must never be reused."""
     return uuid4().hex
 
 
 def cache_folder() -> Path:
-    moved = os.environ.get("WORKBENCH_CACHE")
-    root = Path(moved).expanduser().absolute() if moved else user_cache_path("vocab-workbench")
-    return root / "workbench-cache"  # The variable may name a folder with the user's own files.
+    """Returns the cache's folder, which `WORKBENCH_CACHE` can move."""
+    override = os.environ.get("WORKBENCH_CACHE")
+    root = (
+        Path(override).expanduser().absolute() if override else user_cache_path("vocab-workbench")
+    )
+    return root / "workbench-cache"  # The variable may name a folder that holds other files.
 
 
 def size_cap() -> int:
+    """Returns the cache's size limit in bytes, which `WORKBENCH_CACHE_GB` can set."""
     given = os.environ.get("WORKBENCH_CACHE_GB") or _DEFAULT_GIGABYTES
     try:
         return int(float(given) * 1e9)
@@ -52,29 +57,31 @@ def size_cap() -> int:
 
 
 def scratch_folder(key: str) -> Path:
+    """Returns the folder for the files of unfinished work under this key."""
     return cache_folder() / _UNFINISHED / key
 
 
 def converted_file(key: str) -> Path:
+    """Returns the path for source weights that were converted to safetensors."""
     return cache_folder() / _CONVERTED / f"{key}.safetensors"
 
 
 def read(key: str, names: Sequence[str] | None = None) -> "dict[str, NDArray[Any]] | None":
-    """Gives an entry's arrays, or None if it is missing or damaged. Each array has a checksum."""
+    """Returns an entry's arrays, or None if it is missing or damaged. Each array has a checksum."""
     import numpy as np
 
     path = _path(key)
     try:
         with np.load(path) as archive:
             arrays = {name: archive[name] for name in names or archive.files}
-        os.utime(path)  # The entries that were used longest ago go first.
+        os.utime(path)  # Eviction goes by modification time.
     except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error, NotImplementedError):
         return None
     return arrays
 
 
 def write(key: str, arrays: "Mapping[str, NDArray[Any]]") -> None:
-    """A cache that cannot be written only costs time, so that is no error."""
+    """Stores arrays under a key. A failed write is ignored, since it only costs time later."""
     import numpy as np
 
     if sum(array.nbytes for array in arrays.values()) >= size_cap():
@@ -82,10 +89,11 @@ def write(key: str, arrays: "Mapping[str, NDArray[Any]]") -> None:
     with suppress(OSError):
         with replacing(_path(key)) as partial, partial.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
-        _trim()
+        _evict()
 
 
 def used_bytes() -> int:
+    """Returns the total size of the cache's files."""
     return sum(stat.st_size for stat, _ in _files())
 
 
@@ -101,6 +109,7 @@ def clear() -> None:
 
 
 def _delete(path: Path) -> None:
+    """Deletes a file, unless a live process is still writing it."""
     writer = re.fullmatch(r"\..*\.(\d+)\.partial", path.name)
     if not (writer and psutil.pid_exists(int(writer[1]))):
         path.unlink(missing_ok=True)
@@ -119,11 +128,12 @@ def _files() -> list[tuple[os.stat_result, Path]]:
     return found
 
 
-def _trim() -> None:
-    room = size_cap()
+def _evict() -> None:
+    """Deletes the least recently used files until the cache fits its cap."""
+    remaining = size_cap()
     for stat, path in sorted(_files(), key=lambda file: -file[0].st_mtime_ns):
-        room -= stat.st_size
+        remaining -= stat.st_size
         # Converting the source's weights anew for each run would cost more than the space.
         recent = path.parent.name == _CONVERTED and time.time() - stat.st_mtime < _ABANDONED_SECONDS
-        if room < 0 and not recent:
+        if remaining < 0 and not recent:
             _delete(path)

@@ -1,4 +1,4 @@
-"""Telling how far a download from the hub is."""
+"""Reports the progress of downloads from the hub."""
 
 import io
 import time
@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 Listener = Callable[[str, int, int], None]
-"""Takes the name of what is downloaded, and the megabytes done and in all."""
+"""Takes the download's name, the megabytes done, and the total megabytes."""
 
 _SECONDS_BETWEEN_REPORTS = 0.3
 _listener: ContextVar[Listener] = ContextVar("listener", default=lambda *_: None)
@@ -16,6 +16,7 @@ _listener: ContextVar[Listener] = ContextVar("listener", default=lambda *_: None
 
 @contextmanager
 def reported_to(listener: Listener) -> Iterator[None]:
+    """Sends the progress of the downloads inside this context to `listener`."""
     token = _listener.set(listener)
     try:
         yield
@@ -24,26 +25,27 @@ def reported_to(listener: Listener) -> Iterator[None]:
 
 
 def progress_bar(name: str) -> Any:
-    """A class for huggingface_hub's `tqdm_class`, which emits events and draws nothing."""
+    """Returns a `tqdm_class` for huggingface_hub, which calls the listener and draws nothing."""
     from tqdm import tqdm
 
     listener = _listener.get()
-    most = 0
-    told_at = 0.0
+    max_bytes = 0
+    reported_at = 0.0
 
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            options.pop("name", None)  # Only the hub's own class of bar takes it.
+            options.pop("name", None)  # Only huggingface_hub's tqdm subclass accepts it.
             super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *_: Any, **__: Any) -> None:
-            nonlocal most, told_at
+            nonlocal max_bytes, reported_at
             if self.unit != "B" or (self.total or 0) < 1e6:
                 return
-            most = max(most, self.n)  # One bar counts bytes received, and one bytes written.
-            if time.monotonic() - told_at > _SECONDS_BETWEEN_REPORTS:
-                told_at = time.monotonic()
-                done, total = (int(size // 1e6) for size in (min(most, self.total), self.total))
-                listener(name, done, total)
+            # One bar counts bytes received, and another bytes written.
+            max_bytes = max(max_bytes, self.n)
+            if time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+                reported_at = time.monotonic()
+                done = min(max_bytes, self.total)
+                listener(name, int(done // 1e6), int(self.total // 1e6))
 
     return Bar

@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user, and shown without a traceback."""
+"""Defines the errors that are shown to the user without a traceback, and helps to word them."""
 
 import os
 import re
@@ -21,19 +21,22 @@ class UsageError(WorkbenchError):
 
 
 def without_secrets(text: object) -> str:
-    """A library's error can quote a request's headers, and so the hub token."""
-    given = os.environ.get("HF_TOKEN", "").strip()
-    own = f"|{re.escape(given)}" if len(given) >= 8 else ""
-    return re.sub(rf"\bhf_(oauth_)?[A-Za-z0-9]{{20,}}|(?<=Bearer )[^\s'\"]+{own}", "***", str(text))
+    """Masks hub tokens in a text, since a library's error can quote a request's headers."""
+    pattern = r"\bhf_(oauth_)?[A-Za-z0-9]{20,}|(?<=Bearer )[^\s'\"]+"
+    token = os.environ.get("HF_TOKEN", "").strip()
+    if len(token) >= 8:
+        pattern += f"|{re.escape(token)}"
+    return re.sub(pattern, "***", str(text))
 
 
 def describe(error: BaseException) -> str:
+    """Returns an error's message without secrets. An unexpected error is prefixed with its type."""
     kind = "" if isinstance(error, WorkbenchError) else f"{type(error).__name__}: "
     return without_secrets(f"{kind}{error}")
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing when no choice is close."""
+    """Returns a sentence that suggests the closest choice, or "" if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""

@@ -1,4 +1,4 @@
-"""Reading and writing the small text and JSON files around a model or a run."""
+"""Reads and writes the small text and JSON files of a model or a run."""
 
 import bz2
 import errno
@@ -19,8 +19,9 @@ from workbench.common.paths import IS_PATH, absolute, base_folder, no_such_path
 
 Json = dict[str, Any]
 Stamp = tuple[str, int, int, int, int]
+"""A file's path, inode, size, mtime and ctime."""
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BINARY_SHOWS_WITHIN = 4096
+_BINARY_SNIFF_CHARACTERS = 4096
 
 
 def _open(path: Path, errors: str = "strict", newline: str | None = None) -> TextIO:
@@ -31,7 +32,7 @@ def _open(path: Path, errors: str = "strict", newline: str | None = None) -> Tex
 
 @contextmanager
 def open_text(path: Path, *, keep_line_ends: bool = False) -> Iterator[TextIO]:
-    """Open UTF-8 text, compressed or not, with or without a BOM and with any line ends."""
+    """Opens UTF-8 text, compressed or not, with or without a BOM and with any line ends."""
     try:
         with _open(path, newline="" if keep_line_ends else None) as file:
             yield file
@@ -42,8 +43,9 @@ def open_text(path: Path, *, keep_line_ends: bool = False) -> Iterator[TextIO]:
 
 
 def _not_utf8(path: Path) -> str:
+    """Returns the error message for a file that is not UTF-8, with the first bad line."""
     with _open(path, "replace") as file:
-        if "\0" in file.read(_BINARY_SHOWS_WITHIN):
+        if "\0" in file.read(_BINARY_SNIFF_CHARACTERS):
             return f"{path}: this is binary or UTF-16, not UTF-8 text."
     with _open(path, "replace") as file:
         line = next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
@@ -51,6 +53,7 @@ def _not_utf8(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
+    """Returns a file's text, as `open_text` reads it."""
     with open_text(path) as file:
         return file.read()
 
@@ -80,19 +83,22 @@ class TextFile(RootModel[str]):
         return str(path)
 
     def read(self) -> str:
+        """Returns the file's text."""
         return read_text(Path(self.root))
 
 
 def read_json(path: Path, *, optional: bool = False) -> Json:
-    """Read a JSON object. A missing `optional` file reads as an empty one."""
+    """Reads a JSON object. A missing `optional` file reads as an empty one."""
     if optional and not path.exists():
         return {}
-    if not isinstance(content := read_json_value(path), dict):
+    content = read_json_value(path)
+    if not isinstance(content, dict):
         raise WorkbenchError(f"{path}: expected a JSON object.")
     return content
 
 
 def read_json_value(path: Path) -> Any:
+    """Reads a JSON value of any type. An error names the file and the line."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -103,7 +109,7 @@ def read_json_value(path: Path) -> Any:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which then replaces `path`. A crash leaves the old or the new."""
+    """Yields a temporary path to write to, which then replaces `path` atomically."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -114,7 +120,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def publish(source: Path, destination: Path) -> None:
-    """Renames a file or a folder once its data is on disk, so that a power cut cannot tear it."""
+    """Renames a file or a folder once its data is on disk, so a power cut cannot corrupt it."""
     for path in (*source.rglob("*"), source):
         flush(path)
     source.replace(destination)
@@ -129,16 +135,18 @@ def flush(path: Path) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives cannot.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives lack fsync.
             raise
     finally:
         os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes UTF-8 text atomically, with Unix line ends."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_json(path: Path, content: Json) -> None:
+    """Writes indented JSON atomically."""
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

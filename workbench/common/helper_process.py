@@ -1,4 +1,4 @@
-"""Calls functions in a child process: a JSON request a line in, and JSON replies a line out.
+"""Calls functions in a child process: each request and each reply is one line of JSON.
 
 A reply is `["progress", value]`, any number of times, and then `["result", value]` or
 `["error", message]`.
@@ -67,7 +67,7 @@ class HelperProcess:
                 pass
 
     def call(self, function: str, on_progress: Send | None = None, /, **arguments: Any) -> Any:
-        """Gives the function's result. Calls from several threads take turns."""
+        """Calls a function in the child and returns its result. Concurrent calls take turns."""
         with self._call_lock:
             process = self.start()
             assert process.stdin
@@ -80,7 +80,7 @@ class HelperProcess:
             except (BrokenPipeError, ValueError):
                 self.stop()
                 raise HelperDied("A helper process has died. Was memory short?") from None
-            except BaseException:  # Its reply would be taken for that of the next call.
+            except BaseException:  # The next call would read this call's reply.
                 self.stop()
                 raise
         if reply[0] == "error":
@@ -89,7 +89,7 @@ class HelperProcess:
 
 
 def serve(dispatch: Callable[[str, dict[str, Any], Send], Any]) -> None:
-    """The child's loop. `dispatch` gets a function's name, its arguments and a `Send`."""
+    """Runs the child's loop. `dispatch` gets a function's name, its arguments and a `Send`."""
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # Whatever a library or a plugin prints must not mix with the replies.
 

@@ -1,4 +1,4 @@
-"""Where a model or a tokenizer comes from: a local path, or a hub name with `@revision`."""
+"""Locates a model or a tokenizer: a local path, or a hub name with an optional `@revision`."""
 
 import re
 from collections.abc import Sequence
@@ -39,6 +39,7 @@ class Source(RootModel[str]):
 
     @property
     def is_local(self) -> bool:
+        """Whether this is a local path, and not a hub name."""
         return Path(self.root).is_absolute()
 
     @property
@@ -57,13 +58,13 @@ class Source(RootModel[str]):
         return path
 
     def fetch(self, files: Sequence[str]) -> None:
-        """Bring further files of the same revision into `path`, where the source has them."""
+        """Downloads more files of the same revision into `path`, if the source has them."""
         missing = [file for file in files if not (self.path / file).exists()]
         if missing and not self.is_local:
             self._download(self.path.name, missing)
 
     def pinned(self) -> Self:
-        """The same source, with the commit that a hub name stands for now."""
+        """Returns the source with a hub name pinned to its current commit."""
         return self if self.is_local else self.model_construct(f"{self.name}@{self.path.name}")
 
     def _download(self, revision: str | None, files: list[str]) -> Path:
@@ -79,18 +80,22 @@ class Source(RootModel[str]):
                     self.name, revision=revision, allow_patterns=files, tqdm_class=bar
                 )
             )
-        except Exception as error:  # The HTTP client has errors of its own.
+        except Exception as error:  # The HTTP client raises errors too, not only the hub library.
             if snapshot := getattr(error, "snapshot_path", None):
-                # Offline. transformers fetches no README, and a needed file is named later.
+                # Offline, with a partial snapshot: transformers fetches no README, for example.
+                # If a required file is missing, a later error names it.
                 return Path(snapshot)
             raise WorkbenchError(self._download_problem(error, revision)) from None
 
     def _download_problem(self, error: Exception, revision: str | None) -> str:
+        """Returns a message that explains a failed download, and what to do about it."""
         from huggingface_hub import errors
 
         causes = [error, error.__cause__]
-        answers = (getattr(cause, "response", None) for cause in causes)
-        status = next((answer.status_code for answer in answers if answer is not None), None)
+        responses = (getattr(cause, "response", None) for cause in causes)
+        status = next(
+            (response.status_code for response in responses if response is not None), None
+        )
         detail = next(iter(without_secrets(error).strip().splitlines()), type(error).__name__)
         if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
             return f"{self.name} is gated. Accept its terms on the hub, then run `hf auth login`."

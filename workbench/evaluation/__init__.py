@@ -1,1 +1,1 @@
-"""Scoring stages on the same text, and comparing them."""
+"""Scores the stages of a run on the same text, and compares them."""

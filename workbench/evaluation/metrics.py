@@ -43,7 +43,7 @@ class MetricScores:
                 self._scores[stage, domain, entry.metric.name] = distributed.from_leader(work)
 
     def report(self, stage: int, parent: int, domain: str) -> Json:
-        """A domain's `metrics` and `metric_changes`, as `report.json` has them."""
+        """Returns a domain's `metrics` and `metric_changes`, in the format of `report.json`."""
         values: Json = {}
         changes: Json = {}
         for metric in (entry.metric for entry in self._entries):
@@ -59,13 +59,13 @@ class MetricScores:
                     change |= {f"step_{name}": value for name, value in stepwise.items()}
                 if change:
                     changes.setdefault(metric.name, {})[title] = change
-        return {
-            name: part for name, part in (("metrics", values), ("metric_changes", changes)) if part
-        }
+        parts = {"metrics": values, "metric_changes": changes}
+        return {name: part for name, part in parts.items() if part}
 
     def _change(
         self, metric: type[Metric], domain: str, title: str, stage: int, other: int
     ) -> Json:
+        """Compares one score between two stages. Returns {} unless both have per-item values."""
         after = self._scores[stage, domain, metric.name][title]
         before = self._scores[other, domain, metric.name].get(title)
         if before is None or not (after.ndim and before.ndim):
@@ -80,6 +80,7 @@ class MetricScores:
     def _cached(
         self, entry: MetricEntry, stage: int, domain: str, subject: Subject, stage_key: str
     ) -> Scores:
+        """Returns a metric's scores from the cache, or else computes them and caches them."""
         inputs = input_stamps(entry.options)
         plugin = fingerprint(entry.metric, entry.options, inputs)
         key = cache.digest("metric", stage_key, plugin, domain, self._texts[domain], self._seed)
@@ -94,6 +95,8 @@ class MetricScores:
         return scores
 
     def _run(self, entry: MetricEntry, stage: int, domain: str, subject: Subject) -> Scores:
+        """Runs a metric on an isolated copy of the subject, and names the plugin in any error."""
+
         def progress(done: int, total: int) -> None:
             label = f"measuring {entry.metric.name} on {domain}"
             self._emit(Progress(stage=stage, label=label, done=done, total=total))
@@ -101,7 +104,7 @@ class MetricScores:
         progress(0, 0)
         try:
             metric = entry.metric()
-            # A metric may use these names for attributes of its own.
+            # A metric may already use these names for something else, so never overwrite them.
             given = {
                 "options": entry.options,
                 "context": MetricContext(domain, self._seed, progress),
@@ -117,20 +120,20 @@ class MetricScores:
 
 
 def _as_arrays(measured: Mapping[str, float | PerItem]) -> Scores:
+    """Validates what a metric returned, and converts it to arrays."""
     scores: Scores = {}
     for title, score in measured.items():
         if not isinstance(score, PerItem):
             scores[str(title)] = np.array(float(score))
             continue
         values = np.array(list(map(float, score.values)))
-        weights = (
-            np.ones(len(values))
-            if score.weights is None
-            else np.array(list(map(float, score.weights)))
-        )
+        if score.weights is None:
+            weights = np.ones(len(values))
+        else:
+            weights = np.array(list(map(float, score.weights)))
         if not len(values) or len(values) != len(weights):
             raise WorkbenchError(f"'{title}' has {len(values)} values and {len(weights)} weights.")
-        items = np.stack([values, weights], axis=1)
+        items = np.stack([values, weights], axis=1)  # [items, 2]
         if not np.isfinite(items).all() or weights.min() < 0:
             raise WorkbenchError(
                 f"'{title}' has a negative weight, or a number that is not finite."

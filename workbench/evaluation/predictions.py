@@ -1,4 +1,4 @@
-"""What a stage predicted for each window of text, so that no window is scored twice."""
+"""Caches a stage's predictions for each window of text, so that no window is scored twice."""
 
 from typing import NamedTuple
 
@@ -12,41 +12,45 @@ from workbench.tokenizer.protocol import Ids
 
 
 class Predictions(NamedTuple):
-    """For each token of a window, its cost and the token that the model ranked first."""
+    """Each token's cross-entropy in bits, and the model's top-1 token. Both are `[tokens]`."""
 
     bits: NDArray[np.float64]
     guesses: Ids
 
 
-class KnownPredictions:
+class PredictionCache:
+    """Maps windows of text to one stage's predictions, and keeps them in the disk cache."""
+
     def __init__(self, key: str) -> None:
-        """`key` names the stage and the runtime."""
+        """Loads the cached predictions. `key` identifies the stage and the runtime."""
         self._key = digest("predictions", key)
-        self._known: dict[str, Predictions] = {}
+        self._by_digest: dict[str, Predictions] = {}
         if arrays := distributed.from_leader(lambda: cache.read(self._key)):
-            bits, guesses = (np.split(arrays[name], arrays["ends"]) for name in Predictions._fields)
-            self._known = dict(
-                zip(arrays["windows"].tolist(), map(Predictions, bits, guesses), strict=False)
-            )
-        self._saved = len(self._known)
+            bits = np.split(arrays["bits"], arrays["ends"])
+            guesses = np.split(arrays["guesses"], arrays["ends"])
+            predictions = map(Predictions, bits, guesses)
+            # np.split leaves one empty array after the last window.
+            self._by_digest = dict(zip(arrays["windows"].tolist(), predictions, strict=False))
+        self._saved_count = len(self._by_digest)
 
     def __contains__(self, window: str) -> bool:
-        return digest(window) in self._known
+        return digest(window) in self._by_digest
 
     def __getitem__(self, window: str) -> Predictions:
-        return self._known[digest(window)]
+        return self._by_digest[digest(window)]
 
     def __setitem__(self, window: str, predictions: Predictions) -> None:
-        self._known[digest(window)] = predictions
+        self._by_digest[digest(window)] = predictions
 
     def save(self) -> None:
-        if len(self._known) > self._saved and distributed.is_main_process():
-            bits, guesses = zip(*self._known.values(), strict=True)
+        """Writes the predictions to disk if any are new. Only the main process writes."""
+        if len(self._by_digest) > self._saved_count and distributed.is_main_process():
+            bits, guesses = zip(*self._by_digest.values(), strict=True)
             arrays = {
-                "windows": np.array(list(self._known)),
+                "windows": np.array(list(self._by_digest)),
                 "ends": np.cumsum(list(map(len, bits))),
                 "bits": np.concatenate(bits),
                 "guesses": np.concatenate(guesses),
             }
             cache.write(self._key, arrays)
-            self._saved = len(self._known)
+            self._saved_count = len(self._by_digest)

@@ -1,4 +1,4 @@
-"""One model's predictions on windows of text."""
+"""Runs a model over windows of text, to get each token's loss and the top-1 prediction."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,57 +14,62 @@ from workbench.model.forward.decoder import Decoder
 from workbench.model.forward.streams import in_streams
 from workbench.runtime import distributed
 
-# On a processor a larger batch gains nothing, so padding would only cost.
+# The batch sizes were chosen by hand. On a CPU a larger batch is no faster, and adds padding.
 _BATCH_TOKENS = {"cpu": 1024}
 _ACCELERATOR_BATCH_TOKENS = 8192
-_LEAST_BATCHES = 8
-"""For each process. With fewer, one stream would wait long for the other."""
-_LEAST_LENGTH_IN_BATCH = 0.95
+_MIN_BATCHES = 8
+"""Per process. With fewer, one stream would sit idle while the other finishes."""
+_MIN_LENGTH_RATIO = 0.95
+"""A batch's shortest sequence over its longest, which bounds the padding."""
 
 
 def predict(decoder: Decoder, windows: Sequence[str]) -> list[Predictions]:
+    """Returns, for each window, every token's cross-entropy in bits and the model's top-1 token."""
     subject = decoder.subject
     encoded = subject.vocabulary.encode(windows)
-    if beyond := [id_ for ids in encoded for id_ in ids if id_ >= subject.rows]:
-        piece = subject.vocabulary.pieces[beyond[0]]
+    if without_row := [id_ for ids in encoded for id_ in ids if id_ >= subject.rows]:
+        piece = subject.vocabulary.pieces[without_row[0]]
         raise WorkbenchError(
             f"The evaluation text holds {piece!r}, for which the model has no row."
         )
     results = [Predictions(np.zeros(0), np.zeros(0, np.int64))] * len(windows)
     budget = _BATCH_TOKENS.get(decoder.device.type, _ACCELERATOR_BATCH_TOKENS)
-    budget = min(budget, sum(map(len, encoded)) // (_LEAST_BATCHES * distributed.world_size()))
+    budget = min(budget, sum(map(len, encoded)) // (_MIN_BATCHES * distributed.world_size()))
     batches = list(_batches(encoded, budget))
-    sequences = [[encoded[place] for place in batch] for batch in batches]
-    shares = distributed.scatter_gather(
+    sequences = [[encoded[index] for index in batch] for batch in batches]
+    scored_batches = distributed.scatter_gather(
         partial(in_streams, decoder, _score_within_memory), sequences
     )
-    for batch, scored in zip(batches, shares, strict=True):
-        for place, result in zip(batch, scored, strict=True):
-            results[place] = result
+    for batch, scored in zip(batches, scored_batches, strict=True):
+        for index, result in zip(batch, scored, strict=True):
+            results[index] = result
     if not all(np.isfinite(result.bits).all() for result in results):
         raise WorkbenchError("The model's loss is not finite, so its weights are damaged.")
     return results
 
 
 def _batches(encoded: list[list[int]], budget: int) -> Iterator[list[int]]:
-    """The places of sequences of nearly one length, longest first."""
+    """Yields batches of indices of similarly long sequences, longest first. Skips empty ones.
+
+    `budget` is the maximum number of tokens in a batch, padding included.
+    """
     batch: list[int] = []
-    for place in sorted(range(len(encoded)), key=lambda place: -len(encoded[place])):
-        length = len(encoded[place])
+    for index in sorted(range(len(encoded)), key=lambda index: -len(encoded[index])):
+        length = len(encoded[index])
         longest = len(encoded[batch[0]]) if batch else length
-        if batch and (
-            length < _LEAST_LENGTH_IN_BATCH * longest or (len(batch) + 1) * longest > budget
-        ):
+        too_short = length < _MIN_LENGTH_RATIO * longest
+        over_budget = (len(batch) + 1) * longest > budget
+        if batch and (too_short or over_budget):
             yield batch
             batch = []
         if length:
-            batch.append(place)
+            batch.append(index)
     if batch:
         yield batch
 
 
 def _score_within_memory(decoder: Decoder, sequences: list[list[int]]) -> list[Predictions]:
-    """Halves a batch for which the device has no room."""
+    """Scores a batch, halving it whenever the device runs out of memory."""
     try:
         return _score_batch(decoder, sequences)
     except torch.OutOfMemoryError:
@@ -73,7 +78,7 @@ def _score_within_memory(decoder: Decoder, sequences: list[list[int]]) -> list[P
                 f"{decoder.device} has no room to score {len(sequences[0]):,} tokens. "
                 "Lower eval.window or --max-memory."
             ) from None
-    # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+    # Retry outside the handler, whose traceback would keep the failed batch's tensors alive.
     middle = len(sequences) // 2
     halves = (sequences[:middle], sequences[middle:])
     return [result for half in halves for result in _score_within_memory(decoder, half)]
@@ -81,23 +86,26 @@ def _score_within_memory(decoder: Decoder, sequences: list[list[int]]) -> list[P
 
 @torch.inference_mode()
 def _score_batch(decoder: Decoder, sequences: list[list[int]]) -> list[Predictions]:
+    """Scores a batch one block of the vocabulary at a time, so full logits are never in memory."""
     start = decoder.subject.start_id
     lengths = list(map(len, sequences))
-    states = decoder.batch_states([[start, *ids[:-1]] for ids in sequences])
-    targets = torch.tensor(list(chain.from_iterable(sequences)), device=decoder.device)
-    best = torch.full(targets.shape, -torch.inf, device=decoder.device)
-    total = best.clone()
-    wanted = best.clone()
+    states = decoder.batch_states([[start, *ids[:-1]] for ids in sequences])  # [tokens, hidden]
+    targets = torch.tensor(list(chain.from_iterable(sequences)), device=decoder.device)  # [tokens]
+    # Running values over the blocks of the vocabulary, each [tokens].
+    max_logit = torch.full(targets.shape, -torch.inf, device=decoder.device)
+    log_sum_exp = max_logit.clone()
+    target_logit = max_logit.clone()
     guesses = torch.zeros_like(targets)
-    for block, logits in decoder.logit_blocks(states):
+    for block, logits in decoder.logit_blocks(states):  # `logits` is [tokens, block].
         inside = (targets >= block.start) & (targets < block.stop)
-        wanted[inside] = logits[inside, targets[inside] - block.start]
-        top = logits.amax(1)
-        better = top > best
-        best[better] = top[better]
+        target_logit[inside] = logits[inside, targets[inside] - block.start]
+        block_max = logits.amax(1)
+        better = block_max > max_logit
+        max_logit[better] = block_max[better]
         guesses[better] = logits[better].argmax(1) + block.start
-        odds = logits.sub_(top[:, None]).mul_(1 / math.log(2)).exp2_()  # It is faster than exp.
-        total = total.logaddexp(odds.sum(1).log() + top)
-    bits = (total - wanted).cpu().double().div(math.log(2)).split(lengths)
-    pairs = zip(bits, guesses.cpu().split(lengths), strict=True)
-    return [Predictions(own_bits.numpy(), own.numpy()) for own_bits, own in pairs]
+        # exp2 is faster than exp.
+        exponentials = logits.sub_(block_max[:, None]).mul_(1 / math.log(2)).exp2_()
+        log_sum_exp = log_sum_exp.logaddexp(exponentials.sum(1).log() + block_max)
+    all_bits = (log_sum_exp - target_logit).cpu().double().div(math.log(2))
+    pairs = zip(all_bits.split(lengths), guesses.cpu().split(lengths), strict=True)
+    return [Predictions(bits.numpy(), top1.numpy()) for bits, top1 in pairs]

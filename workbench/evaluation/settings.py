@@ -1,4 +1,4 @@
-"""The `eval` section of a recipe: what is scored, and by which metrics."""
+"""Defines the `eval` section of a recipe: what is scored, and by which metrics."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,21 +19,26 @@ from workbench.plugin.metric import Metric
 from workbench.plugin.options import ONE_OR_MANY
 from workbench.plugin.registry import Registry
 
+# Defaults, chosen by hand.
 DOCUMENTS = 200
 WINDOW_BYTES = 4096
 
 
 class Domain(Section):
+    """One kind of evaluation text. A recipe may give the text alone."""
+
     text: Corpus = Field(description="Text to score, which no step should have seen.")
     group: str | None = Field(default=None, description="A label for like domains, such as prose.")
 
     @model_validator(mode="before")
     @classmethod
-    def _text_alone(cls, value: Any) -> Any:
+    def _expand_shorthand(cls, value: Any) -> Any:
         return {"text": value} if isinstance(value, str | Path | list | tuple) else value
 
 
 class Ratio(Section):
+    """Compares one group's mean delta, divided by another group's, with a threshold."""
+
     of: str
     over: str
     threshold: float = Field(default=1.0, allow_inf_nan=False)
@@ -47,12 +52,12 @@ class MetricEntry(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_alone(cls, value: Any) -> Any:
+    def _expand_shorthand(cls, value: Any) -> Any:
         return value if isinstance(value, dict) else {"use": value}
 
     @field_validator("metric", mode="plain", json_schema_input_type=str)
     @classmethod
-    def _installed(cls, name: Any, info: ValidationInfo) -> type[Metric]:
+    def _look_up_metric(cls, name: Any, info: ValidationInfo) -> type[Metric]:
         registry: Registry = (info.context or {}).get("registry") or Registry.installed()
         if not isinstance(name, str) or name not in registry.metrics:
             raise ValueError(registry.no_such("metric", name))
@@ -60,18 +65,20 @@ class MetricEntry(Section):
 
     @field_validator("options", mode="plain")
     @classmethod
-    def _options_of_that_metric(cls, options: Any, info: ValidationInfo) -> Any:
-        if "metric" not in info.data:  # That error is reported already.
+    def _validate_options(cls, options: Any, info: ValidationInfo) -> Any:
+        if "metric" not in info.data:  # The metric's name was invalid, which is already reported.
             return options
         return info.data["metric"].Options.model_validate(options, context=info.context)
 
     @model_serializer
-    def _as_written(self) -> Any:
+    def _serialize(self) -> Any:
         options = self.options.model_dump(mode="json", by_alias=True)
         return {"use": self.metric.name, "with": options} if options else self.metric.name
 
 
 class EvalSettings(Section):
+    """What is scored, and by which metrics."""
+
     documents: int = Field(default=DOCUMENTS, gt=0, description="How many of each domain to score.")
     window: int = Field(default=WINDOW_BYTES, ge=16, description="The most bytes scored at once.")
     speed: bool = Field(default=False, description="Time token-by-token generation too.")
@@ -84,7 +91,7 @@ class EvalSettings(Section):
 
     @field_validator("metrics")
     @classmethod
-    def _each_once(cls, entries: list[MetricEntry]) -> list[MetricEntry]:
+    def _check_duplicates(cls, entries: list[MetricEntry]) -> list[MetricEntry]:
         options: dict[str, BaseModel] = {}
         for entry in entries:
             if options.setdefault(entry.metric.name, entry.options) != entry.options:
@@ -93,11 +100,13 @@ class EvalSettings(Section):
 
     @field_validator("ratios")
     @classmethod
-    def _of_known_groups(cls, ratios: list[Ratio], info: ValidationInfo) -> list[Ratio]:
+    def _check_groups(cls, ratios: list[Ratio], info: ValidationInfo) -> list[Ratio]:
         groups = {domain.group or "" for domain in info.data.get("domains", {}).values()}
-        for group in (group for ratio in ratios for group in (ratio.of, ratio.over)):
-            if "domains" in info.data and group not in groups:
-                raise ValueError(f"No domain has the group '{group}'.{did_you_mean(group, groups)}")
+        for ratio in ratios:
+            for group in (ratio.of, ratio.over):
+                if "domains" in info.data and group not in groups:
+                    hint = did_you_mean(group, groups)
+                    raise ValueError(f"No domain has the group '{group}'.{hint}")
         if len({(ratio.of, ratio.over) for ratio in ratios}) < len(ratios):
             raise ValueError("Two ratios have the same groups.")
         return ratios

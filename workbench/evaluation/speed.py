@@ -1,4 +1,4 @@
-"""How fast each stage writes the same text, a token at a time."""
+"""Measures how fast each stage generates the same text, token by token."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ from workbench.evaluation.texts import cut
 from workbench.model.forward.decoder import Decoder
 from workbench.model.subject import Subject
 
+# Chosen by hand.
 PASSAGES = 16
 PASSAGE_BYTES = 128
 
@@ -23,42 +24,48 @@ def generation_speeds(
     seed: int,
     progress: Callable[[int, int], None],
 ) -> dict[int, Json]:
-    """Stages take turns on each passage, so that a busy moment of the machine hits all alike."""
+    """Returns each stage's generation speed in bytes per second, and its speedup over stage 0.
+
+    Stages take turns on each passage, so that other load on the machine affects all alike.
+    """
     limit = min(s.context_length or PASSAGE_BYTES for s in subjects.values())
     cuts = [part for document in documents for part in cut(document, min(limit, PASSAGE_BYTES))]
-    # From all over the text, since documents open with titles and names.
-    passages = [
-        cuts[own[len(own) // 2]] for own in np.array_split(range(len(cuts)), PASSAGES) if len(own)
-    ]
+    # Take passages from all over the text, since documents open with titles and names.
+    groups = np.array_split(range(len(cuts)), PASSAGES)
+    passages = [cuts[group[len(group) // 2]] for group in groups if len(group)]
     timed: dict[int, list[tuple[float, int]]] = {stage: [] for stage in subjects}
     for subject in subjects.values():
-        _decoding_seconds(subject, passages[0][:4])  # The first pass allocates.
+        _decoding_seconds(subject, passages[0][:4])  # Warm-up: the first pass allocates memory.
     for done, passage in enumerate(passages):
         progress(done, len(passages))
         for stage in sorted(subjects, reverse=bool(done % 2)):
             seconds = _decoding_seconds(subjects[stage], passage)
             timed[stage].append((seconds, len(passage.encode())))
 
-    rows = {stage: np.array(times) for stage, times in timed.items()}
-    pace = {stage: float(own[:, 0].sum() / own[:, 1].sum()) for stage, own in rows.items()}
-    figures: dict[int, Json] = {}
-    for stage, own in rows.items():
-        spread = float(np.std(own[:, 1] / own[:, 0]))
-        figures[stage] = {"bytes_per_second": 1 / pace[stage], "speed_spread": spread}
+    timings = {stage: np.array(times) for stage, times in timed.items()}  # [passages, 2] each
+    seconds_per_byte = {
+        stage: float(rows[:, 0].sum() / rows[:, 1].sum()) for stage, rows in timings.items()
+    }
+    speeds: dict[int, Json] = {}
+    for stage, rows in timings.items():
+        spread = float(np.std(rows[:, 1] / rows[:, 0]))
+        speeds[stage] = {"bytes_per_second": 1 / seconds_per_byte[stage], "speed_spread": spread}
         if stage:
-            slower = paired_interval(own, rows[0], seed)
-            figures[stage]["speedup"] = pace[0] / pace[stage]
-            figures[stage]["speedup_interval"] = slower and [
-                pace[0] / max(pace[0] + delta, 1e-12) for delta in reversed(slower)
+            base = seconds_per_byte[0]
+            slowdown = paired_interval(rows, timings[0], seed)
+            speeds[stage]["speedup"] = base / seconds_per_byte[stage]
+            speeds[stage]["speedup_interval"] = slowdown and [
+                base / max(base + delta, 1e-12) for delta in reversed(slowdown)
             ]
-    return figures
+    return speeds
 
 
 def _decoding_seconds(subject: Subject, text: str) -> float:
-    """Greedy decoding by `generate`, except that the text's own token is chosen each time."""
+    """Times greedy decoding with `generate`, forcing the next token of `text` at each step."""
     (ids,) = subject.vocabulary.encode([text])
 
     def force_text(written: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        # `written` is [1, tokens], with the start token first. `scores` is [1, vocab].
         scores[0, ids[written.shape[1] - 1]] = torch.inf
         return scores
 

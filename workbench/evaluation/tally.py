@@ -1,4 +1,4 @@
-"""From a model's predictions to figures: a window's score, and the loss on each bit of its text."""
+"""Turns a model's predictions into a window's score, and into the loss on each part of its text."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from workbench.tokenizer.vocabulary import Vocabulary
 
 
 class Score(NamedTuple):
+    """The loss and token counts of one window. Every field can be summed over windows."""
+
     bits: float
     bytes: int
     dropped_bytes: int
@@ -20,6 +22,7 @@ class Score(NamedTuple):
     new_tokens: int
     new_correct: int
     false_new: int
+    """How often the top-1 prediction was a new token, and wrong."""
 
 
 def summarize(
@@ -29,48 +32,58 @@ def summarize(
     window: str,
     predicted: Predictions,
 ) -> Score:
-    """Scores a window over the bytes that the `base` keeps, so that all stages divide alike.
+    """Scores a window over the bytes that `base` keeps, so that all stages share a denominator.
 
-    A tokenizer that drops more than the base has less to predict, and must not look better for it.
-    It pays for each such byte as for one that is written out. `is_new` is `[rows]`.
+    A tokenizer that drops more than the base has less to predict, and must not look better for it,
+    so each extra dropped byte costs 8 bits. `is_new` is a `[rows]` mask of the new tokens.
     """
     (ids,) = vocabulary.encode([window])
     dropped = _dropped_bytes(vocabulary, window, ids)
-    base_dropped = (
-        dropped if base is vocabulary else _dropped_bytes(base, window, *base.encode([window]))
+    base_dropped = dropped
+    if base is not vocabulary:
+        base_dropped = _dropped_bytes(base, window, *base.encode([window]))
+    correct = predicted.guesses == ids  # [tokens]
+    new = is_new[ids]  # [tokens]
+    return Score(
+        bits=float(predicted.bits.sum()) + 8 * max(0, dropped - base_dropped),
+        bytes=len(window.encode()) - base_dropped,
+        dropped_bytes=dropped,
+        tokens=len(ids),
+        correct=int(correct.sum()),
+        new_tokens=int(new.sum()),
+        new_correct=int((correct & new).sum()),
+        false_new=int((~correct & is_new[predicted.guesses]).sum()),
     )
-    bits = float(predicted.bits.sum()) + 8 * max(0, dropped - base_dropped)
-    hits = predicted.guesses == ids
-    new = is_new[ids]
-    counts = (int(c.sum()) for c in (hits, new, hits & new, ~hits & is_new[predicted.guesses]))
-    return Score(bits, len(window.encode()) - base_dropped, dropped, len(ids), *counts)
 
 
 def _dropped_bytes(vocabulary: Vocabulary, window: str, ids: list[int]) -> int:
-    """Composing accents, as an NFC normalizer does, drops nothing."""
+    """Counts the bytes that encoding and decoding lose. NFC normalization is not a loss."""
     unknown = vocabulary.ids.get(vocabulary.pipeline.bpe["unk_token"])
-    (back,) = vocabulary.decode([[id_ for id_ in ids if id_ != unknown]])
+    (decoded,) = vocabulary.decode([[id_ for id_ in ids if id_ != unknown]])
     if "\ufffd" not in window:  # What is left of a character that lost a byte decodes as U+FFFD.
-        back = back.replace("\ufffd", "")
-    before, after = (len(normalize("NFC", text).encode()) for text in (window, back))
+        decoded = decoded.replace("\ufffd", "")
+    before = len(normalize("NFC", window).encode())
+    after = len(normalize("NFC", decoded).encode())
     return min(max(0, before - after), len(window.encode()))
 
 
 def loss_on_text(
     window: str, before: tuple[Vocabulary, Predictions], after: tuple[Vocabulary, Predictions]
 ) -> list[tuple[str, float]]:
-    """The text, cut wherever both stages start a token, with the bits that each part gained."""
-    starts = [
-        np.array(
-            [start for start, _ in v.tokenizer.encode(window, add_special_tokens=False).offsets],
-            np.int64,
-        )
-        for v, _ in (before, after)
-    ]
-    cuts = np.union1d([0], np.intersect1d(starts[0], starts[1]))
-    old, new = (
-        np.bincount(np.searchsorted(cuts, own, "right") - 1, predicted.bits, len(cuts))
-        for own, (_, predicted) in zip(starts, (before, after), strict=True)
-    )
+    """Splits the text at token boundaries that both stages share.
+
+    Returns each part with its increase in loss, in bits.
+    """
+    old_starts = _token_starts(before[0], window)
+    new_starts = _token_starts(after[0], window)
+    cuts = np.union1d([0], np.intersect1d(old_starts, new_starts))  # [parts]
+    old = np.bincount(np.searchsorted(cuts, old_starts, "right") - 1, before[1].bits, len(cuts))
+    new = np.bincount(np.searchsorted(cuts, new_starts, "right") - 1, after[1].bits, len(cuts))
     parts = (window[start:end] for start, end in pairwise([*cuts.tolist(), len(window)]))
     return list(zip(parts, (new - old).round(2).tolist(), strict=True))
+
+
+def _token_starts(vocabulary: Vocabulary, window: str) -> NDArray[np.int64]:
+    """Returns the character offset at which each token starts. `[tokens]`"""
+    offsets = vocabulary.tokenizer.encode(window, add_special_tokens=False).offsets
+    return np.array([start for start, _ in offsets], np.int64)

@@ -1,4 +1,4 @@
-"""The text that is scored: each domain's documents, cut into windows."""
+"""Reads each domain's evaluation documents, and cuts them into windows."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -19,25 +19,27 @@ SAMPLE = Path(__file__).with_name("sample")
 
 
 def read_texts(settings: EvalSettings) -> Texts:
-    """Of a chat, only the dialogue is scored: its template would dilute a delta."""
+    """Returns a sample of each domain's documents, or the built-in sample if there is no domain.
+
+    A chat is reduced to its dialogue, because the tokens of its template would dilute a delta.
+    """
     corpora = {name: domain.text for name, domain in settings.domains.items()}
     corpora = corpora or {f.stem: Corpus([str(f)]) for f in sorted(SAMPLE.glob("*.txt"))}
-    return {
-        name: [
-            d.dialogue() if isinstance(d, Chat) else d for d in corpus.sample(settings.documents)
-        ]
-        for name, corpus in corpora.items()
-    }
+    texts = {}
+    for name, corpus in corpora.items():
+        documents = corpus.sample(settings.documents)
+        texts[name] = [d.dialogue() if isinstance(d, Chat) else d for d in documents]
+    return texts
 
 
 def skipped_files(corpora: Iterable[Corpus]) -> list[str]:
-    """A note for each corpus whose folders hold more than text."""
+    """Returns a note for each corpus whose folders hold files that are not read as text."""
     lists = (corpus.skipped() for corpus in corpora)
     return [f"Not read as text: {examples(names, str, most=10)}." for names in lists if names]
 
 
 class OverlapFinder:
-    """Finds evaluation text in corpora. It reads each once, or again if its files change."""
+    """Finds evaluation text in training corpora. Results are cached until the files change."""
 
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
@@ -57,7 +59,7 @@ class OverlapFinder:
 
 
 def cut(text: str, size: int) -> Iterator[str]:
-    """Windows of `size` bytes, or just fewer where that would split a character."""
+    """Yields windows of `size` bytes, or slightly fewer where that would split a character."""
     data = text.encode()
     start = 0
     while start < len(data):
@@ -67,6 +69,7 @@ def cut(text: str, size: int) -> Iterator[str]:
 
 
 def halve_to_fit(window: str, fits: Callable[[str], bool]) -> list[str]:
+    """Halves a window recursively until `fits` accepts every part."""
     if len(window) < 2 or fits(window):
         return [window]
     middle = len(window) // 2

@@ -1,1 +1,1 @@
-"""Recipes: their format, and the YAML files that hold them."""
+"""Defines the recipe format, and reads and writes its YAML files."""

@@ -1,15 +1,21 @@
-"""The recipes that come with the workbench."""
+"""Finds the recipes that ship with the workbench."""
 
 from pathlib import Path
 
 
 def bundled_recipes() -> list[Path]:
-    """A clone has them in `recipes/`, and a wheel in `workbench_recipes/`."""
+    """Returns the bundled recipes' paths, with the demo first.
+
+    A clone has them in `recipes/`, and a wheel in `workbench_recipes/`.
+    """
     root = Path(__file__).resolve().parents[2]
     name = "recipes" if (root / "pyproject.toml").exists() else "workbench_recipes"
     return sorted((root / name).glob("*.yaml"), key=lambda path: (path.stem != "demo", path))
 
 
 def own_or_bundled(path: Path) -> Path:
-    """A bundled recipe goes by its name, unless a file has that name."""
-    return path if path.exists() else {r.stem: r for r in bundled_recipes()}.get(str(path), path)
+    """Returns `path` if it exists, or else the bundled recipe of that name if there is one."""
+    if path.exists():
+        return path
+    by_name = {recipe.stem: recipe for recipe in bundled_recipes()}
+    return by_name.get(str(path), path)

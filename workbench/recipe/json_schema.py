@@ -1,4 +1,4 @@
-"""A JSON Schema of recipes as people write them, for completion in editors."""
+"""Generates a JSON Schema of recipes, with their shorthands, for completion in editors."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from workbench.recipe.schema import Recipe, StepEntry
 
 
 def recipe_schema(registry: Registry) -> Json:
+    """Returns the schema, with the options of every installed step and metric."""
     models: list[type[BaseModel]] = [
         Recipe,
         StepEntry,
@@ -25,7 +26,7 @@ def recipe_schema(registry: Registry) -> Json:
     references, schema = models_json_schema([(model, "validation") for model in models])
     definitions: dict[str, Json] = schema["$defs"]
     # A plugin's class may share a name with one of ours, and then both get longer names.
-    names = {model: own["$ref"].rpartition("/")[2] for (model, _), own in references.items()}
+    names = {model: ref["$ref"].rpartition("/")[2] for (model, _), ref in references.items()}
     entry = definitions[names[StepEntry]]
     recipe = definitions.pop(names[Recipe])
     entry["properties"]["use"] = {
@@ -35,7 +36,7 @@ def recipe_schema(registry: Registry) -> Json:
     entry["allOf"] = [
         {
             "if": {"properties": {"use": {"const": name}, "enabled": {"const": True}}},
-            "then": {"properties": {"with": _or_empty(references[step, "validation"])}},
+            "then": {"properties": {"with": _or_null(references[step, "validation"])}},
         }
         for name, step in registry.steps.items()
     ]
@@ -46,7 +47,7 @@ def recipe_schema(registry: Registry) -> Json:
             "type": "object",
             "properties": {
                 "use": {"const": name},
-                "with": _or_empty(references[metric.Options, "validation"]),
+                "with": _or_null(references[metric.Options, "validation"]),
             },
             "required": ["use"],
             "additionalProperties": False,
@@ -58,20 +59,22 @@ def recipe_schema(registry: Registry) -> Json:
         "anyOf": [one_metric, {"type": "array", "items": one_metric}]
     }
     for key in ("steps", "eval"):
-        recipe["properties"][key] = _or_empty(recipe["properties"][key])
+        recipe["properties"][key] = _or_null(recipe["properties"][key])
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return dialect | recipe | {"$defs": definitions}
 
 
-def _or_empty(schema: Json) -> Json:
+def _or_null(schema: Json) -> Json:
+    """Returns a schema that also accepts null, which is how YAML reads a key without a value."""
     return {"if": {"not": {"type": "null"}}, "then": schema}
 
 
 def _allow_one_for_many(node: Any) -> None:
-    """Where a list of names or paths is wanted, one alone will do."""
+    """Lets every list of strings in the schema accept a single string too. It edits in place."""
     if isinstance(node, dict):
         if node.get("type") == "array" and node.get("items", {}).get("type") == "string":
             node["type"] = ["array", "string"]
         node = list(node.values())
-    for member in node if isinstance(node, list) else ():
-        _allow_one_for_many(member)
+    if isinstance(node, list):
+        for member in node:
+            _allow_one_for_many(member)

@@ -1,4 +1,4 @@
-"""Turning pydantic's errors into sentences that say what to do."""
+"""Turns pydantic's validation errors into messages that say what to fix."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,28 +15,34 @@ from workbench.evaluation.settings import Domain, EvalSettings, Ratio
 from workbench.plugin.registry import Registry
 from workbench.recipe.schema import Limits, Recipe, StepEntry
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
+"""The keys and indices that lead to a value, such as `("steps", 0, "with")`."""
 
 
 @dataclass(frozen=True)
 class Problem:
-    place: Place
+    """One error in a recipe, and where it is."""
+
+    key_path: KeyPath
     message: str
 
     def __str__(self) -> str:
-        return f"{'.'.join(map(str, self.place))}: {self.message}" if self.place else self.message
+        dotted = ".".join(map(str, self.key_path))
+        return f"{dotted}: {self.message}" if self.key_path else self.message
 
 
 def recipe_problems(error: ValidationError, data: Any, registry: Registry) -> Iterator[Problem]:
+    """Yields a problem for each error that validating `data` raised."""
     for details in error.errors():
-        place = tuple(part for part in details["loc"] if part != "[key]")
+        key_path = tuple(part for part in details["loc"] if part != "[key]")
         if details["type"] == "extra_forbidden":
-            yield Problem(place, _unknown_key(place, data, registry))
+            yield Problem(key_path, _unknown_key(key_path, data, registry))
         else:
-            yield Problem(place, explain(details))
+            yield Problem(key_path, explain(details))
 
 
 def explain(details: ErrorDetails) -> str:
+    """Returns a one-line message for a pydantic error."""
     value = details["input"]
     match details["type"]:
         case "value_error":
@@ -53,10 +59,11 @@ def explain(details: ErrorDetails) -> str:
     return details["msg"] + (f", not {value!r}." if isinstance(value, str | int | float) else ".")
 
 
-def _unknown_key(place: Place, data: Any, registry: Registry) -> str:
-    key = place[-1]
+def _unknown_key(key_path: KeyPath, data: Any, registry: Registry) -> str:
+    """Returns the message for an unknown key, with the closest valid key or a list of them all."""
+    key = key_path[-1]
     section: type[BaseModel]
-    match place[:-1]:
+    match key_path[:-1]:
         case ():
             section = Recipe
         case ("eval",):
@@ -68,10 +75,10 @@ def _unknown_key(place: Place, data: Any, registry: Registry) -> str:
         case ("limits",):
             section = Limits
         case ("steps", _, "with") | ("variants", _, _, "with"):
-            section = registry.steps[reduce(getitem, place[:-2], data)["use"]]
+            section = registry.steps[reduce(getitem, key_path[:-2], data)["use"]]
         case ("steps", _) | ("variants", _, _):
             section = StepEntry
-            step = registry.steps.get(str(reduce(getitem, place[:-1], data).get("use")))
+            step = registry.steps.get(str(reduce(getitem, key_path[:-1], data).get("use")))
             if step and key in _keys(step):
                 return "A step's options go under `with:`."
         case _:

@@ -1,1 +1,1 @@
-"""A run's events, and the report that they are folded into."""
+"""Defines a run's events, and the report that is built from them."""

@@ -1,4 +1,7 @@
-"""All that a run says, as typed events. Stage 0 is the base model, and each step adds one."""
+"""Defines the events that a run emits. Stage 0 is the base model, and each step adds a stage.
+
+Events are stored in the run folder, so their field names and `kind` values must not change.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -12,33 +15,36 @@ class _Event(BaseModel):
 
 
 class Place(_Event):
-    """Where a stage stands in a study."""
+    """A stage's position in the tree of a study."""
 
     parent: int = 0
     variant: str = ""
     """Empty for a step that all variants share."""
     last: bool = False
+    """Whether the stage ends its chain of steps."""
     seed: int | None = None
-    """None unless there are several seeds, and the stage depends on which."""
+    """None unless there are several seeds and the stage depends on the seed."""
 
 
 class Started(_Event):
+    """The first event of a run, which lists its stages."""
+
     kind: Literal["started"] = "started"
     model: str
     stages: list[str]
     notes: list[str] = []
-    """The recipe's own note on each stage."""
+    """The recipe's note on each stage."""
     keys: list[str] = []
-    """What names each stage in the cache."""
+    """Each stage's cache key."""
     places: list[Place] = []
-    """With none, each stage follows the one before."""
+    """If empty, each stage's parent is the stage before it."""
     versions: dict[str, str] = {}
     runtime: dict[str, str] = {}
     """The `device` and `dtype` of forward passes, if there are any."""
 
 
 class Rekeyed(_Event):
-    """A stage's files changed after the run was planned, so another key names it in the cache."""
+    """A stage has a new cache key, because its input files changed after the run was planned."""
 
     kind: Literal["rekeyed"] = "rekeyed"
     stage: int
@@ -46,6 +52,8 @@ class Rekeyed(_Event):
 
 
 class Progress(_Event):
+    """How far the current task is."""
+
     kind: Literal["progress"] = "progress"
     stage: int | None = None
     """None for work that belongs to no stage, such as saving."""
@@ -55,17 +63,20 @@ class Progress(_Event):
 
     @classmethod
     def of_download(cls, name: str, done: int, total: int) -> "Progress":
+        """Returns the progress of a download. `done` and `total` are in megabytes."""
         return cls(label=f"downloading {name}, in MB", done=done, total=total)
 
 
 class Statistics(_Event):
+    """Statistics of a stage. Later values replace earlier ones of the same name."""
+
     kind: Literal["statistics"] = "statistics"
     stage: int
     stats: dict[str, Any]
 
 
 class DomainFigures(_Event):
-    """Figures for one domain. Later ones replace earlier ones of the same name."""
+    """A stage's metrics on one domain. Later values replace earlier ones of the same name."""
 
     kind: Literal["domain"] = "domain"
     stage: int
@@ -74,6 +85,8 @@ class DomainFigures(_Event):
 
 
 class RatioFigures(_Event):
+    """A stage's ratio between the mean deltas of two groups of domains."""
+
     kind: Literal["ratio"] = "ratio"
     stage: int
     name: str
@@ -81,15 +94,19 @@ class RatioFigures(_Event):
 
 
 class HitDocument(_Event):
+    """One of the documents whose loss rose most."""
+
     number: int
     before: float
     after: float
-    """Its bits per byte."""
+    """`before` and `after` are its bits per byte."""
     parts: list[tuple[str, float]]
-    """Its text, with the bits that each part gained."""
+    """Its text in parts, each with its increase in loss in bits."""
 
 
 class WorstDocuments(_Event):
+    """The documents of a domain whose loss rose most, compared with the stage `against`."""
+
     kind: Literal["worst"] = "worst"
     stage: int
     domain: str
@@ -98,13 +115,15 @@ class WorstDocuments(_Event):
 
 
 class Note(_Event):
+    """A message for the user about a stage."""
+
     kind: Literal["note"] = "note"
     stage: int
     text: str
 
 
 class Listing(_Event):
-    """A table of a step's own, such as the verdict on each word."""
+    """A table that a step reports, such as the verdict on each word."""
 
     kind: Literal["listing"] = "listing"
     stage: int
@@ -123,6 +142,8 @@ class Point(_Event):
 
 
 class StageDone(_Event):
+    """A stage was computed, or loaded from the cache."""
+
     kind: Literal["stage_done"] = "stage_done"
     stage: int
     seconds: float
@@ -130,15 +151,17 @@ class StageDone(_Event):
 
 
 class FileSaved(_Event):
-    """A step's file is about to join the run folder. This marks it as the run's own."""
+    """A step's file is about to be moved into the run folder. This records that the run made it."""
 
     kind: Literal["file"] = "file"
     name: str
     stage: int | None = None
-    """For a variant's model, the stage that it is."""
+    """For a variant's model, the stage that was saved."""
 
 
 class Finished(_Event):
+    """The last event of a run."""
+
     kind: Literal["finished"] = "finished"
     outcome: Outcome
     error: str | None = None
@@ -167,4 +190,5 @@ _EVENT: TypeAdapter[Event] = TypeAdapter(
 
 
 def parse_event(line: bytes) -> Event:
+    """Parses one line of JSON into the event that its `kind` names."""
     return _EVENT.validate_json(line)

@@ -1,4 +1,4 @@
-"""A run's events, folded into the one view that the app, the progress display and reports show."""
+"""Builds a report from a run's events. The app, the progress display and report files show it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from workbench.report import events
 
 NEGLIGIBLE_DELTA = 0.001
+"""The smallest change in bits per byte that counts as better or worse. Chosen by hand."""
 
 
 def verdict_of(
@@ -17,7 +18,10 @@ def verdict_of(
     higher_is_better: bool = False,
     negligible: float = NEGLIGIBLE_DELTA,
 ) -> str:
-    """Gives `better`, `worse`, `same` if the whole interval is negligible, or else `unclear`."""
+    """Classifies a delta by its interval as `better`, `worse`, `same` or `unclear`.
+
+    It is `same` if the whole interval is negligible.
+    """
     if interval is None:
         return "unclear"
     low, high = interval
@@ -29,6 +33,8 @@ def verdict_of(
 
 
 class Stage(BaseModel):
+    """All that is known about one stage: the base model, or the result of a step."""
+
     model_config = ConfigDict(frozen=True)
 
     step: str
@@ -54,14 +60,14 @@ class Stage(BaseModel):
 
     @property
     def label(self) -> str:
-        """A variant's last stage goes by the variant's name."""
+        """The name to display. A variant's last stage is shown under the variant's name."""
         step = "" if self.variant and self.last else self.step
         seed = "" if self.seed is None else f"seed {self.seed}"
         return " ".join(filter(None, (self.variant, step, seed)))
 
 
 class Report(BaseModel):
-    """Its JSON form is `report.json`."""
+    """The state of a run. Its JSON form is `report.json`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -81,15 +87,16 @@ class Report(BaseModel):
     progress: events.Progress | None = Field(default=None, exclude=True)
 
     def lineage(self, number: int) -> list[int]:
-        """The stages from the base to this one."""
+        """Returns the numbers of the stages from the base to this one."""
         return [*self.lineage(self.stages[number].parent), number] if number else [0]
 
     def chain(self, number: int) -> list[Stage]:
-        return [self.stages[own] for own in self.lineage(number)]
+        """Returns the stages from the base to this one."""
+        return [self.stages[index] for index in self.lineage(number)]
 
     @property
     def result(self) -> int | None:
-        """The stage that is saved as `model/`. Variants are saved under their own names."""
+        """The stage that is saved as `model/`, or None if variants are saved under their names."""
         if any(stage.saved for stage in self.stages):
             return None
         return next((n for n, stage in enumerate(self.stages) if stage.last), len(self.stages) - 1)
@@ -97,17 +104,19 @@ class Report(BaseModel):
     @property
     def outputs(self) -> list[str]:
         """The names of the saved models and files."""
-        return list(dict.fromkeys([*([Path(self.saved).name] if self.saved else []), *self.files]))
+        model = [Path(self.saved).name] if self.saved else []
+        return list(dict.fromkeys([*model, *self.files]))
 
 
 def fold(report: Report, event: events.Event) -> Report:
-    """The report after one more event."""
+    """Returns a new report that includes one more event."""
     match event:
         case events.Started():
             notes = dict(enumerate(event.notes))
-            chain = [events.Place(parent=max(i - 1, 0)) for i in range(len(event.stages))]
+            linear = [events.Place(parent=max(i - 1, 0)) for i in range(len(event.stages))]
+            positions = event.places or linear
             stages = [
-                Stage(step=step, note=notes.get(i, ""), **dict((event.places or chain)[i]))
+                Stage(step=step, note=notes.get(i, ""), **dict(positions[i]))
                 for i, step in enumerate(event.stages)
             ]
             return Report(
@@ -132,6 +141,7 @@ def fold(report: Report, event: events.Event) -> Report:
             )
         case events.Finished():
             return report.model_copy(update=event.model_dump(exclude={"kind"}) | {"progress": None})
+    # Every other event updates a single stage.
     stages = list(report.stages)
     stage = stages[event.stage]
     change: dict[str, Any]
@@ -139,8 +149,8 @@ def fold(report: Report, event: events.Event) -> Report:
         case events.Statistics():
             change = {"stats": stage.stats | event.stats}
         case events.DomainFigures():
-            figures = stage.domains.get(event.domain, {}) | event.figures
-            change = {"domains": stage.domains | {event.domain: figures}}
+            metrics = stage.domains.get(event.domain, {}) | event.figures
+            change = {"domains": stage.domains | {event.domain: metrics}}
         case events.RatioFigures():
             change = {"ratios": stage.ratios | {event.name: event.figures}}
         case events.Note():

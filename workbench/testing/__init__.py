@@ -1,4 +1,4 @@
-"""For a plugin's tests: tiny models, some text, and the contract that every step keeps."""
+"""Helps to test a plugin: tiny models, sample text, and a check of the step contract."""
 
 from pathlib import Path
 
@@ -6,6 +6,6 @@ from workbench.testing.contract import check_step
 from workbench.testing.tiny import tiny_model
 
 SAMPLE = Path(__file__).with_name("sample")
-"""Model-written text for a corpus. No run is scored on it, so none of it is left out."""
+"""Model-written text for a corpus. It is not the evaluation sample, so none of it is held out."""
 
 __all__ = ["SAMPLE", "check_step", "tiny_model"]

@@ -1,4 +1,4 @@
-"""Tiny tokenizers and random models, made with the stock libraries alone."""
+"""Builds tiny tokenizers and random models with the upstream libraries, not with the workbench."""
 
 import json
 import shutil
@@ -29,9 +29,13 @@ LLAMA3_SPLIT = (
 def byte_level_tokenizer(
     folder: Path, size: int = 1500, *, text: Sequence[str], llama3: bool = False
 ) -> Path:
-    """Its special tokens come last, so that any prune renumbers them."""
+    """Trains a byte-level BPE tokenizer on `text`, and saves it in `folder`.
+
+    Its special tokens come last, so that any prune renumbers them. `llama3` imitates Llama 3's
+    tokenizer.
+    """
     tokenizer = Tokenizer(models.BPE(ignore_merges=llama3))
-    split = [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated")] * llama3
+    split = [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated")] if llama3 else []
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not llama3)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*split, to_bytes])
     tokenizer.decoder = decoders.ByteLevel()
@@ -60,6 +64,7 @@ def byte_level_tokenizer(
 def sentencepiece_file(
     path: Path, size: int = 1200, *, text: Sequence[str], **options: Any
 ) -> Path:
+    """Trains a lossless SentencePiece BPE model. `options` override the trainer's settings."""
     lossless: Json = {
         "model_type": "bpe",
         "byte_fallback": True,
@@ -78,7 +83,7 @@ def sentencepiece_file(
 
 
 def sentencepiece_tokenizer(folder: Path, size: int = 1200, *, text: Sequence[str]) -> Path:
-    """transformers' own conversion, which has the Metaspace rule."""
+    """Trains a SentencePiece tokenizer and saves transformers' conversion, which uses Metaspace."""
     folder.mkdir()
     sentencepiece_file(folder / "tokenizer.model", size, text=text)
     tf.LlamaTokenizer.from_pretrained(folder, add_bos_token=True).save_pretrained(folder)
@@ -128,17 +133,25 @@ def model(
     shard: str = "1GB",
     **changes: Any,
 ) -> Path:
-    others = shutil.ignore_patterns("*.safetensors")
-    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile, ignore=others)
+    """Saves a randomly initialized model with a copy of the tokenizer in a new folder.
+
+    `padding` adds unused embedding rows, and `changes` override the family's config.
+    """
+    weight_files = shutil.ignore_patterns("*.safetensors")
+    shutil.copytree(tokenizer, folder, copy_function=shutil.copyfile, ignore=weight_files)
     folder.chmod(0o755)
-    words = tf.PreTrainedTokenizerFast.from_pretrained(tokenizer)
-    ids = {f"{r}_token_id": getattr(words, f"{r}_token_id") for r in ("bos", "eos", "pad")}
+    loaded_tokenizer = tf.PreTrainedTokenizerFast.from_pretrained(tokenizer)
+    ids = {
+        f"{role}_token_id": getattr(loaded_tokenizer, f"{role}_token_id")
+        for role in ("bos", "eos", "pad")
+    }
     settings = deepcopy(FAMILIES[family] | ids | {"initializer_range": 0.2} | changes)
-    config = tf.AutoConfig.for_model(family, vocab_size=len(words) + padding, **settings)
+    config = tf.AutoConfig.for_model(family, vocab_size=len(loaded_tokenizer) + padding, **settings)
     torch.manual_seed(0)
     network = tf.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    for vector in (parameter for parameter in network.parameters() if parameter.ndim == 1):
-        vector += 0.2 * torch.randn_like(vector)  # Plain zeros and ones would hide a mix-up.
+    for parameter in network.parameters():
+        if parameter.ndim == 1:  # Biases of zero and norm weights of one would hide a mix-up.
+            parameter += 0.2 * torch.randn_like(parameter)
     network.to(dtype).save_pretrained(folder, max_shard_size=shard)
     return folder
 
@@ -149,7 +162,7 @@ def tiny_model(
     tokenizer: Literal["byte-level", "sentencepiece"] = "byte-level",
     **options: Any,
 ) -> Path:
-    """Write a checkpoint of two layers and 1,000 tokens into a new folder.
+    """Writes a checkpoint of two layers and 1,000 tokens into a new folder.
 
     `options` are `dtype`, `padding` for spare rows, and any setting of the family's config.
     """

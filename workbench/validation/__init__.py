@@ -1,1 +1,1 @@
-"""One set of checks, for a model that is being saved and for `workbench check`."""
+"""Checks a model, both when it is saved and for `workbench check`."""

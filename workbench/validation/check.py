@@ -1,4 +1,4 @@
-"""All checks in turn. One fault must not hide the next, so each part goes as far as it can."""
+"""Runs every check on a model. Each goes as far as it can, so one fault does not hide others."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,7 @@ from workbench.validation import text, tokenizer_files, weights
 
 
 def check_model(source: Source) -> list[Finding]:
+    """Returns all findings on a model, errors first."""
     transformers_worker.start()
     return sorted(_findings(source), key=lambda finding: finding.level)
 
@@ -34,14 +35,14 @@ def _findings(source: Source) -> Iterator[Finding]:
     source.fetch(tokenizer_files.SIDE_FILES)
 
     vocabulary = None
-    in_file = list(tokenizer_files.in_tokenizer_file(folder))
-    yield from in_file
+    file_findings = list(tokenizer_files.in_tokenizer_file(folder))
+    yield from file_findings
     try:
         vocabulary = load_vocabulary(folder)
     except WorkbenchError as error:
-        if not any(finding.kind == "dangling-merges" for finding in in_file):
-            mend = "Save it again with the tokenizers library. Until then, its ids are unchecked."
-            yield Finding("error", "tokenizer", str(error), mend)
+        if not any(finding.kind == "dangling-merges" for finding in file_findings):
+            fix = "Save it again with the tokenizers library. Until then, its ids are unchecked."
+            yield Finding("error", "tokenizer", str(error), fix)
     if vocabulary:
         yield from tokenizer_files.in_side_files(folder, vocabulary)
         yield from text.in_vocabulary(vocabulary)

@@ -1,7 +1,7 @@
 """Compares a checkpoint's tensors with those that its class in transformers expects.
 
-That takes torch, whose import costs as much as a whole prune. So a run that needs no forward pass
-asks a process of its own while the steps work, and the answer is cached.
+This needs torch, whose import takes as long as a whole prune. So a run without forward passes does
+the check in a child process while the steps work, and caches the result.
 """
 
 import json
@@ -27,40 +27,49 @@ from workbench.runtime import transformers_server
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-_with_torch = HelperProcess(transformers_server.__name__, "--torch")
-_asking = Lock()
-_answers: dict[str, Json] = {}
+_torch_worker = HelperProcess(transformers_server.__name__, "--torch")
+_faults_lock = Lock()
+_faults_by_key: dict[str, Json] = {}
 
 
 def against_class(
     config: Json, kind: ModelKind, shapes: Shapes, *, complete: bool = True
 ) -> Iterator[Finding]:
-    """Unless `shapes` is `complete`, with all of the model's tensors, none counts as missing."""
-    mend = "Restore it from the model's source, or correct config.json."
+    """Yields a finding for tensors that are missing or have the wrong shape.
+
+    `complete` says that `shapes` lists all of the model's tensors. Otherwise none counts as
+    missing.
+    """
+    fix = "Restore it from the model's source, or correct config.json."
     try:
         faults = _faults(config, kind, shapes)
     except RemoteError as error:
-        yield Finding("error", "shapes", f"transformers cannot build this model. {error}", mend)
+        yield Finding("error", "shapes", f"transformers cannot build this model. {error}", fix)
         return
     for name, found, expected in faults["mismatched"][:3]:
         fault = f"{name} has the shape {found}, but the model's class expects {expected}."
-        yield Finding("error", "shapes", fault, mend)
+        yield Finding("error", "shapes", fault, fix)
     if complete and faults["missing"]:
-        fault = f"These tensors are missing, and would be noise: {examples(faults['missing'])}."
-        yield Finding("error", "shapes", fault, mend)
+        missing = examples(faults["missing"])
+        fault = f"These tensors are missing, and would be randomly initialized: {missing}."
+        yield Finding("error", "shapes", fault, fix)
 
 
 def subject_against_class(subject: Subject) -> Iterator[Finding]:
-    """Where only rows changed, the source answers for the result: rows have their own check."""
+    """Yields findings for a stage's tensors, including any that a step left unused.
+
+    If only vocabulary rows changed, the source is checked instead, since rows have a separate
+    check.
+    """
     source = subject.source
     unknown_counts = [key for key in source.text_config if "vocab" in key and key not in ROW_COUNTS]
     same_names = subject.tensors.keys() == source.tensors.keys()
     if same_names and subject.weights.same_architecture(source.weights) and not unknown_counts:
         subject = source
     kind = subject.checkpoint.kind
-    # transformers would pass over a tensor that a step left behind.
-    if subject is not source and (stray := _unused_tensors(subject) - _unused_tensors(source)):
-        fault = f"The model's class has no place for {examples(sorted(stray))}."
+    # transformers would silently ignore a tensor that a step left behind.
+    if subject is not source and (leftover := _unused_tensors(subject) - _unused_tensors(source)):
+        fault = f"The model's class does not use {examples(sorted(leftover))}."
         yield Finding("error", "shapes", fault, "Drop them, or change the config to match.")
     yield from against_class(subject.saved_config, kind, subject.shapes)
 
@@ -69,16 +78,16 @@ def _unused_tensors(subject: Subject) -> set[str]:
     try:
         faults = _faults(subject.saved_config, subject.checkpoint.kind, subject.shapes)
     except RemoteError:
-        return set()  # `against_class` tells it.
+        return set()  # `against_class` reports this error.
     return set(map(short_name, faults["unused"])) - set(map(short_name, subject.spare_tensors))
 
 
 @contextmanager
 def checking_ahead(base: Subject, *, in_process: bool) -> Iterator[None]:
-    """Has the source checked in the background, unless this process will import torch anyway."""
+    """Checks the source in the background, unless this process will import torch anyway."""
 
     def check() -> None:
-        with suppress(WorkbenchError):  # Verification meets the same error, and tells it.
+        with suppress(WorkbenchError):  # Verification meets the same error, and reports it.
             list(subject_against_class(base))
 
     if not (in_process or "torch" in sys.modules):
@@ -86,27 +95,31 @@ def checking_ahead(base: Subject, *, in_process: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        _with_torch.stop()
+        _torch_worker.stop()
 
 
 def _faults(config: Json, kind: ModelKind, shapes: Shapes) -> Json:
+    """Returns the `mismatched`, `missing` and `unused` tensors, cached in memory and on disk."""
     key = cache.digest("class faults", config, sorted(shapes.items()), version("transformers"))
-    with _asking:
-        if key not in _answers and (cached := cache.read(key)):
-            _answers[key] = json.loads(cached["faults"].item())
-        if key not in _answers:
-            _answers[key] = _ask(config=config, shapes=shapes, class_mappings=kind.class_mappings)
-            cache.write(key, {"faults": np.array(json.dumps(_answers[key]))})
-        return _answers[key]
+    with _faults_lock:
+        if key not in _faults_by_key and (cached := cache.read(key)):
+            _faults_by_key[key] = json.loads(cached["faults"].item())
+        if key not in _faults_by_key:
+            _faults_by_key[key] = _compute_faults(
+                config=config, shapes=shapes, class_mappings=kind.class_mappings
+            )
+            cache.write(key, {"faults": np.array(json.dumps(_faults_by_key[key]))})
+        return _faults_by_key[key]
 
 
-def _ask(**question: Any) -> Json:
+def _compute_faults(**arguments: Any) -> Json:
+    """Runs the check in this process if torch is already imported, or else in a child process."""
     if "torch" not in sys.modules:
         try:
-            return dict(_with_torch.call("model_class_faults", **question))
+            return dict(_torch_worker.call("model_class_faults", **arguments))
         finally:
-            _with_torch.stop()
+            _torch_worker.stop()
     try:
-        return dict(json.loads(json.dumps(transformers_server.model_class_faults(**question))))
-    except Exception as error:  # Each class has its own way to refuse a config.
+        return dict(json.loads(json.dumps(transformers_server.model_class_faults(**arguments))))
+    except Exception as error:  # Model classes raise all kinds of errors for a bad config.
         raise RemoteError(describe(error)) from None

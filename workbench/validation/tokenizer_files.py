@@ -1,4 +1,4 @@
-"""Faults in the tokenizer's files as they are written."""
+"""Checks the tokenizer's files as they are on disk."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,11 +14,12 @@ SIDE_FILES = ["merges.txt"]
 
 
 def in_tokenizer_file(folder: Path) -> Iterator[Finding]:
+    """Yields faults in tokenizer.json: truncation, padding, dangling merges and stale ids."""
     try:
         spec = read_json(folder / "tokenizer.json")
         yield from _in_spec(spec, _ids(spec))
     except (WorkbenchError, LookupError, TypeError, ValueError):
-        return  # Loading it says what is wrong.
+        return  # Loading the tokenizer reports this error.
 
 
 def _ids(spec: Json) -> dict[str, int]:
@@ -36,42 +37,42 @@ def _in_spec(spec: Json, ids: dict[str, int]) -> Iterator[Finding]:
         yield Finding("error", "dangling-merges", fault, "Remove them, and check again.")
     for processor in flatten(spec.get("post_processor"), "post_processor"):
         for special in processor.get("special_tokens", {}).values():
-            if special["ids"] != (wanted := list(map(ids.get, special["tokens"]))):
+            wanted = list(map(ids.get, special["tokens"]))
+            if special["ids"] != wanted:
                 fault = f"The post-processor adds {special['ids']} for {special['tokens']}."
-                yield Finding(
-                    "error", "stale-id", fault, f"Write {wanted} there in tokenizer.json."
-                )
+                fix = f"Write {wanted} there in tokenizer.json."
+                yield Finding("error", "stale-id", fault, fix)
 
 
 def in_side_files(folder: Path, vocabulary: Vocabulary) -> Iterator[Finding]:
-    """Other tools read these in place of `tokenizer.json`."""
+    """Yields an error for each file that disagrees with tokenizer.json. Other tools read them."""
     if not (folder / "tokenizer.json").exists():
         return
     for name in ("vocab.json", "added_tokens.json", "tokenizer.model", "merges.txt"):
-        if (folder / name).exists() and not _agrees(folder / name, vocabulary):
-            fault = f"{name} is not that of tokenizer.json, and some tools prefer it."
+        if (folder / name).exists() and not _matches_vocabulary(folder / name, vocabulary):
+            fault = f"{name} does not match tokenizer.json, and some tools prefer it."
             yield Finding("error", "stale-file", fault, f"Delete {name}.")
     config = read_json(folder / "tokenizer_config.json", optional=True)
     listed = {t["content"]: int(i) for i, t in config.get("added_tokens_decoder", {}).items()}
     if wrong := _misnumbered(listed, vocabulary):
         fault = f"tokenizer_config.json gives other ids than tokenizer.json to {examples(wrong)}."
-        yield Finding(
-            "error", "stale-id", fault, "Renumber its added_tokens_decoder, or delete it."
-        )
+        fix = "Renumber its added_tokens_decoder, or delete it."
+        yield Finding("error", "stale-id", fault, fix)
 
 
-def _agrees(path: Path, vocabulary: Vocabulary) -> bool:
+def _matches_vocabulary(path: Path, vocabulary: Vocabulary) -> bool:
+    """Returns whether a merges, JSON or SentencePiece file agrees with the vocabulary."""
     pieces = vocabulary.pieces
     plain = vocabulary.ids.keys() - vocabulary.added.keys()
     try:
         if path.suffix == ".txt":
             lines = set(read_text(path).split("\n"))
-            own = {f"{pieces[a]} {pieces[b]}" for a, b in vocabulary.merges[:, :2].tolist()}
-            return own == {line for line in lines if line and not line.startswith("#version")}
+            merges = {f"{pieces[a]} {pieces[b]}" for a, b in vocabulary.merges[:, :2].tolist()}
+            return merges == {line for line in lines if line and not line.startswith("#version")}
         if path.suffix == ".json":
             ids = read_json(path)
-            whole = path.name != "vocab.json" or plain <= ids.keys()
-            return whole and not _misnumbered(ids, vocabulary)
+            complete = path.name != "vocab.json" or plain <= ids.keys()
+            return complete and not _misnumbered(ids, vocabulary)
         from sentencepiece import SentencePieceProcessor
 
         model = SentencePieceProcessor(model_file=str(path))
@@ -83,4 +84,5 @@ def _agrees(path: Path, vocabulary: Vocabulary) -> bool:
 
 
 def _misnumbered(ids: Mapping[str, int], vocabulary: Vocabulary) -> list[str]:
+    """Returns the tokens whose id in `ids` differs from that in the vocabulary."""
     return [piece for piece, id_ in ids.items() if vocabulary.ids.get(piece) != id_]

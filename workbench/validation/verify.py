@@ -1,4 +1,4 @@
-"""Finding faults in a saved model, as stock transformers sees it, before anyone can use it."""
+"""Verifies a saved model as plain transformers loads it, before the model is published."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +17,9 @@ from workbench.validation.model_class import subject_against_class
 
 
 def faults(subject: Subject, folder: Path, probes: list[str], loaded: Json) -> Iterator[str]:
-    """Yields every error that `workbench check` would find, and each departure from the subject.
+    """Yields every error that `workbench check` would find, and each difference from the subject.
 
-    `loaded` is what `stock.load_saved` made of the folder and the probes.
+    `loaded` is the result of `transformers_worker.load_saved` for the folder and the probes.
     """
     vocabulary = subject.vocabulary
     source = subject.checkpoint.vocabulary
@@ -44,7 +44,7 @@ def faults(subject: Subject, folder: Path, probes: list[str], loaded: Json) -> I
 
 
 def loading_faults(vocabulary: Vocabulary, probes: list[str], loaded: Json) -> Iterator[str]:
-    """The ways in which `AutoTokenizer` departs from the vocabulary that was scored."""
+    """Yields each way in which `AutoTokenizer` differs from the vocabulary that was scored."""
     if loaded["pieces"] != list(vocabulary.pieces):
         yield "AutoTokenizer numbers the tokens differently from tokenizer.json."
     for part, component in loaded["pipeline"].items():
@@ -63,16 +63,19 @@ def loading_faults(vocabulary: Vocabulary, probes: list[str], loaded: Json) -> I
     templates = loaded["chat_template"] or {}
     templates = {"default": templates} if isinstance(templates, str) else templates
     # Reading a template from a file changes its line ends, as rendering it does.
-    if _lines(templates) != _lines(dict(vocabulary.chat_templates)):
+    if _template_lines(templates) != _template_lines(dict(vocabulary.chat_templates)):
         yield "AutoTokenizer loads another chat template."
 
 
-def _lines(templates: dict[str, str]) -> dict[str, list[str]]:
+def _template_lines(templates: dict[str, str]) -> dict[str, list[str]]:
     return {name: template.splitlines() for name, template in templates.items() if template}
 
 
 def _same_components(loaded: list[Json], written: list[Json]) -> bool:
-    """Loading fills in defaults and drops old keys, and neither changes an id."""
+    """Compares tokenizer components on the keys that both have.
+
+    Loading fills in defaults and drops obsolete keys, and neither changes an id.
+    """
     return len(loaded) == len(written) and all(
         one[key] == other[key]
         for one, other in zip(loaded, written, strict=True)
@@ -83,11 +86,14 @@ def _same_components(loaded: list[Json], written: list[Json]) -> bool:
 
 
 def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
-    """Each id must name a token that it named in the source, or the heir to that role."""
+    """Yields a fault for each token id in the configs that no longer names the right token.
+
+    An id must name a token that it named in the source, or the token that now has its role.
+    """
     source = subject.checkpoint.vocabulary
     result = subject.vocabulary
     before = {setting.place: setting.ids for setting in id_settings(subject.checkpoint.configs)}
-    twins = loaded["configs"].get(GENERATION, {}).get("suppress_tokens") or ()
+    suppressed = loaded["configs"].get(GENERATION, {}).get("suppress_tokens") or ()
     for setting in id_settings(loaded["configs"]):
         old_ids = before.get(setting.place, [])
         named = {source.token_bytes[id_] for id_ in old_ids if id_ < len(source)}
@@ -96,7 +102,7 @@ def _stale_ids(subject: Subject, loaded: Json) -> Iterator[str]:
                 if (named and setting.key not in FILTERS) or setting.role in ROLES:
                     yield f"{setting} is {id_}, beyond the {len(result):,} tokens."
                 continue
-            follows = result.token_bytes[id_] in named or id_ == result.role_id(setting.role)
-            follows |= setting.role == "eos_token" and id_ in twins
-            if old_ids and not follows and setting.key not in FILTERS:
+            is_current = result.token_bytes[id_] in named or id_ == result.role_id(setting.role)
+            is_current |= setting.role == "eos_token" and id_ in suppressed
+            if old_ids and not is_current and setting.key not in FILTERS:
                 yield f"{setting} is stale: {id_} now names {result.pieces[id_]!r}."

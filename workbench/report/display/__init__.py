@@ -1,1 +1,1 @@
-"""A report as tables, lines, Markdown and HTML."""
+"""Renders a report as tables, plain lines, Markdown and HTML."""

@@ -1,4 +1,4 @@
-"""A report as rows of text, with a cell for each stage. Every table is drawn from these."""
+"""Formats a report as rows of text, with a cell for each stage. Every table is drawn from these."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,13 +26,13 @@ LEGENDS = {
     "group ratios": "One group's mean delta over another's, its 95% interval, and on which side of "
     "the threshold that lies. It is undefined where the divisor's interval holds zero.",
 }
-_MOST_SCRIPTS = 10
+_MAX_SCRIPTS = 10
 
-Since = list[int] | None
-"""For each stage, the one that its changes count from."""
+Baselines = list[int] | None
+"""For each stage, the stage that it is compared with. None hides the changes."""
 Format = Callable[[Any], str]
 _count: Format = "{:,}".format
-_share: Format = "{:.1%}".format
+_percent: Format = "{:.1%}".format
 _ratio: Format = "{:.2f}".format
 
 _HEADLINE: dict[str, tuple[str, Format]] = {
@@ -47,25 +47,27 @@ _VOCABULARY: dict[str, tuple[str, Format]] = {
     "unreachable": ("unreachable", _count),
     "missing_bytes": ("missing bytes", _count),
     "parameters": ("parameters", _count),
-    "vocabulary_share": ("vocabulary share", _share),
+    "vocabulary_share": ("vocabulary share", _percent),
 }
 _BY_DOMAIN: dict[str, tuple[str, Format]] = {
     "fertility": ("tokens per word", _ratio),
-    "top1": ("top-1 accuracy", _share),
-    "new_top1": ("top-1 on new tokens", _share),
+    "top1": ("top-1 accuracy", _percent),
+    "new_top1": ("top-1 on new tokens", _percent),
     "false_new_rate": ("false new tokens", "{:.2%}".format),
 }
 _MORE_BY_DOMAIN: dict[str, tuple[str, Format]] = {
     "tokens_saved": ("tokens saved", "{:z.1%}".format),
     "bytes_per_token": ("bytes per token", _ratio),
-    "byte_fallback_rate": ("byte fallback", _share),
-    "vocabulary_used": ("vocabulary used", _share),
+    "byte_fallback_rate": ("byte fallback", _percent),
+    "vocabulary_used": ("vocabulary used", _percent),
 }
 _HISTOGRAMS = {"by_script": "tokens by script", "by_length": "tokens by bytes"}
 
 
 @dataclass(frozen=True)
 class Section:
+    """A titled group of rows. Each row has a label, and a cell for each stage."""
+
     title: str
     rows: list[tuple[str, list[Text]]]
     by_domain: bool = False
@@ -74,63 +76,67 @@ class Section:
 def sections(
     report: Report, *, full: bool, stepwise: bool = False, changes: bool = True
 ) -> list[Section]:
-    """The figures that are known so far. Without `full`, only those that guide a decision.
+    """Returns the sections that have results so far. Without `full`, only the main ones.
 
-    Changes count from the base, or with `stepwise` from the stage before.
+    Changes are relative to the base, or with `stepwise` to each stage's parent.
     """
-    since = [stage.parent * stepwise for stage in report.stages] if changes else None
-    return [section for section in _sections(report, full, since) if section.rows]
+    baselines = [stage.parent * stepwise for stage in report.stages] if changes else None
+    return [section for section in _sections(report, full, baselines) if section.rows]
 
 
-def _sections(report: Report, full: bool, since: Since) -> Iterator[Section]:
+def _sections(report: Report, full: bool, baselines: Baselines) -> Iterator[Section]:
     stats = [stage.stats for stage in report.stages]
     names = dict.fromkeys(name for stage in report.stages for name in stage.domains)
     domains = {name: [stage.domains.get(name, {}) for stage in report.stages] for name in names}
 
     yield _section(
-        "", [(label, _cells(stats, k, show, since)) for k, (label, show) in _HEADLINE.items()]
+        "",
+        [(label, _cells(stats, key, show, baselines)) for key, (label, show) in _HEADLINE.items()],
     )
     running = report.outcome == "running"
     scores = [
-        (name, [score_cell(stage, running, any(since or ())) for stage in d])
-        for name, d in domains.items()
+        (name, [score_cell(stage, running, any(baselines or ())) for stage in per_stage])
+        for name, per_stage in domains.items()
     ]
     yield _section("bits per byte", scores, by_domain=True)
-    if since:
-        yield _section("mean delta over seeds", [(n, _over_seeds(report, n)) for n in domains])
+    if baselines:
+        yield _section(
+            "mean delta over seeds", [(name, _over_seeds(report, name)) for name in domains]
+        )
     ratios = dict.fromkeys(name for stage in report.stages for name in stage.ratios)
     yield _section(
-        "group ratios", [(n, [ratio_cell(s.ratios.get(n)) for s in report.stages]) for n in ratios]
+        "group ratios",
+        [(name, [ratio_cell(s.ratios.get(name)) for s in report.stages]) for name in ratios],
     )
-    yield from _metrics(domains, since)
+    yield from _metric_sections(domains, baselines)
     known = _HEADLINE | _VOCABULARY | _HISTOGRAMS
-    own = dict.fromkeys(key for stage in stats for key in stage if key not in known)
+    step_keys = dict.fromkeys(key for stage in stats for key in stage if key not in known)
     yield _section(
-        "step figures", [(key.replace("_", " "), _cells(stats, key, any_value)) for key in own]
+        "step figures",
+        [(key.replace("_", " "), _cells(stats, key, any_value)) for key in step_keys],
     )
     for key, (title, show) in (_BY_DOMAIN | (_MORE_BY_DOMAIN if full else {})).items():
-        yield _section(
-            title,
-            [
-                (n, _cells(d, key, show, since if key == "fertility" else None))
-                for n, d in domains.items()
-            ],
-            by_domain=True,
-        )
-    yield _section("bytes a second", [(n, list(map(speed_cell, d))) for n, d in domains.items()])
+        against = baselines if key == "fertility" else None
+        rows = [(name, _cells(stages, key, show, against)) for name, stages in domains.items()]
+        yield _section(title, rows, by_domain=True)
+    yield _section(
+        "bytes a second",
+        [(name, list(map(speed_cell, per_stage))) for name, per_stage in domains.items()],
+    )
     if full:
         yield _section(
-            "vocabulary", [(label, _cells(stats, k, f)) for k, (label, f) in _VOCABULARY.items()]
+            "vocabulary",
+            [(label, _cells(stats, key, show)) for key, (label, show) in _VOCABULARY.items()],
         )
         for key, title in _HISTOGRAMS.items():
             counts = [stage.get(key, {}) for stage in stats]
-            most = _MOST_SCRIPTS if key == "by_script" else None
-            bins = dict.fromkeys(name for stage in counts for name in list(stage)[:most])
+            limit = _MAX_SCRIPTS if key == "by_script" else None
+            bins = dict.fromkeys(name for stage in counts for name in list(stage)[:limit])
             yield _section(title, [(name, _cells(counts, name, _count)) for name in bins])
 
 
-def _metrics(domains: dict[str, list[Json]], since: Since) -> Iterator[Section]:
-    """A section for each score of each metric plugin."""
+def _metric_sections(domains: dict[str, list[Json]], baselines: Baselines) -> Iterator[Section]:
+    """Yields a section for each score of each metric plugin."""
     scores = dict.fromkeys(
         (metric, title)
         for stages in domains.values()
@@ -142,10 +148,10 @@ def _metrics(domains: dict[str, list[Json]], since: Since) -> Iterator[Section]:
         rows = []
         for name, stages in domains.items():
             values = [stage.get("metrics", {}).get(metric, {}) for stage in stages]
-            cells = _cells(values, title, any_value, since)
+            cells = _cells(values, title, any_value, baselines)
             for index, stage in enumerate(stages):
                 if changes := stage.get("metric_changes", {}).get(metric, {}).get(title):
-                    prefix = "step_" if any(since or ()) and "step_delta" in changes else ""
+                    prefix = "step_" if any(baselines or ()) and "step_delta" in changes else ""
                     change = (changes[prefix + key] for key in ("delta", "interval", "verdict"))
                     cells[index] = _with_change(Text(f"{values[index][title]:,.3f}"), *change)
             rows.append((name, cells))
@@ -163,104 +169,113 @@ def _with_change(cell: Text, delta: float, interval: Sequence[float] | None, wor
 
 
 def _section(title: str, rows: list[tuple[str, list[Text]]], *, by_domain: bool = False) -> Section:
+    """Builds a section from the rows that are not empty."""
     return Section(title, [(label, cells) for label, cells in rows if any(cells)], by_domain)
 
 
-def _cells(stages: list[Json], key: str, show: Format, since: Since = None) -> list[Text]:
+def _cells(stages: list[Json], key: str, show: Format, baselines: Baselines = None) -> list[Text]:
+    """Formats `key` for each stage, with its relative change if `baselines` is given."""
     cells = [plain(show(stage[key]) if key in stage else "") for stage in stages]
-    for cell, stage, other in list(zip(cells, stages, since or (), strict=False))[1:]:
+    for cell, stage, other in list(zip(cells, stages, baselines or (), strict=False))[1:]:
         if key in stage and (before := stages[other].get(key)):
             cell.append(f" {stage[key] / before - 1:+z.1%}", "dim")
     return cells
 
 
 def _over_seeds(report: Report, domain: str) -> list[Text]:
-    """Each figure stands in the column of its first seed."""
+    """Returns the delta's mean and standard deviation over seeds, in the first seed's column."""
     series: dict[object, dict[int, float]] = {}
     for number, stage in enumerate(report.stages):
-        if stage.seed is not None and "delta" in (figures := stage.domains.get(domain, {})):
-            same = (stage.variant, len(report.lineage(number)))
-            series.setdefault(same, {})[number] = figures["delta"]
+        metrics = stage.domains.get(domain, {})
+        if stage.seed is not None and "delta" in metrics:
+            position = (stage.variant, len(report.lineage(number)))
+            series.setdefault(position, {})[number] = metrics["delta"]
     cells = [Text() for _ in report.stages]
-    for deltas in (deltas for deltas in series.values() if len(deltas) > 1):
+    for deltas in series.values():
+        if len(deltas) < 2:
+            continue
         mean = fmean(deltas.values())
         spread = stdev(deltas.values())
         cells[min(deltas)].append(f"{mean:+z.3f}").append(f" ±{spread:.3f}", "dim")
     return cells
 
 
-def ratio_cell(figures: Json | None) -> Text:
-    """Such as `1.43 (1.38 to 1.49) above 1.15`."""
-    if not figures or figures["ratio"] is None:
-        return Text("undefined" if figures else "", "dim")
-    cell = Text(f"{figures['ratio']:.2f}")
-    if figures["interval"]:
-        cell.append(" ({:.2f} to {:.2f})".format(*figures["interval"]), "dim")
-    side = figures["verdict"].replace("unclear", "unclear against")
-    return cell.append(f" {side} {figures['threshold']:g}")
+def ratio_cell(metrics: Json | None) -> Text:
+    """Formats a group ratio, such as `1.43 (1.38 to 1.49) above 1.15`."""
+    if not metrics or metrics["ratio"] is None:
+        return Text("undefined" if metrics else "", "dim")
+    cell = Text(f"{metrics['ratio']:.2f}")
+    if metrics["interval"]:
+        cell.append(" ({:.2f} to {:.2f})".format(*metrics["interval"]), "dim")
+    side = metrics["verdict"].replace("unclear", "unclear against")
+    return cell.append(f" {side} {metrics['threshold']:g}")
 
 
 def any_value(value: object) -> str:
+    """Formats a value of any type for a table cell."""
     if value is None:
         return ""
     if isinstance(value, dict):
         return "\n".join(f"{key}: {any_value(member)}" for key, member in value.items())
-    return (
-        f"{value:,.4f}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if type(value) is int
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:,.4f}"
+    if type(value) is int:  # Not a bool.
+        return f"{value:,}"
+    return str(value)
 
 
-def change_of(figures: Json, stepwise: bool) -> tuple[float, tuple[float, float] | None] | None:
-    """The delta and its interval. For the first step, the stage before is the base."""
-    prefix = "step_" if stepwise and "step_delta" in figures else ""
-    return (figures[f"{prefix}delta"], figures[f"{prefix}interval"]) if "delta" in figures else None
+def change_of(metrics: Json, stepwise: bool) -> tuple[float, tuple[float, float] | None] | None:
+    """Returns the delta and its interval, if any. With `stepwise`, they are against the parent.
+
+    A stage whose parent is the base has no separate `step_delta`.
+    """
+    prefix = "step_" if stepwise and "step_delta" in metrics else ""
+    if "delta" not in metrics:
+        return None
+    return metrics[f"{prefix}delta"], metrics[f"{prefix}interval"]
 
 
-def score_cell(figures: Json, running: bool, stepwise: bool = False) -> Text:
-    """Such as `1.071 +0.065 ±0.010 WORSE`. It ends in `…` while documents are still to come."""
-    if "bits_per_byte" not in figures:
-        return Text("…" if figures and running else "", "dim")
-    cell = Text(f"{figures['bits_per_byte']:.3f}")
-    if change := change_of(figures, stepwise):
+def score_cell(metrics: Json, running: bool, stepwise: bool = False) -> Text:
+    """Formats bits per byte, such as `1.071 +0.065 ±0.010 WORSE`. A partial score ends in `…`."""
+    if "bits_per_byte" not in metrics:
+        return Text("…" if metrics and running else "", "dim")
+    cell = Text(f"{metrics['bits_per_byte']:.3f}")
+    if change := change_of(metrics, stepwise):
         _with_change(cell, *change, verdict_of(*change))
-    return cell.append("…" * (figures["scored"] < figures["documents"]), "dim")
+    return cell.append("…" * (metrics["scored"] < metrics["documents"]), "dim")
 
 
-def speed_cell(figures: Json) -> Text:
-    """Such as `104 ±9 1.08x (1.05 to 1.11)`."""
-    if "bytes_per_second" not in figures:
+def speed_cell(metrics: Json) -> Text:
+    """Formats generation speed, such as `104 ±9 1.08x (1.05 to 1.11)`."""
+    if "bytes_per_second" not in metrics:
         return Text()
-    cell = Text(f"{figures['bytes_per_second']:,.0f}")
-    cell.append(f" ±{figures['speed_spread']:,.0f}", "dim")
-    if "speedup" in figures:
-        cell.append(f" {figures['speedup']:.2f}x")
-    if interval := figures.get("speedup_interval"):
+    cell = Text(f"{metrics['bytes_per_second']:,.0f}")
+    cell.append(f" ±{metrics['speed_spread']:,.0f}", "dim")
+    if "speedup" in metrics:
+        cell.append(f" {metrics['speedup']:.2f}x")
+    if interval := metrics.get("speedup_interval"):
         cell.append(" ({:.2f} to {:.2f})".format(*interval), "dim")
     return cell
 
 
 def verdict(delta: float, interval: tuple[float, float] | None) -> str:
-    """The verdict as it is shown, with the one that needs attention in capitals."""
+    """Returns the verdict for display, with `WORSE` in capitals so that it stands out."""
     return verdict_of(delta, interval).replace("worse", "WORSE")
 
 
 def columns(rows: list[Json]) -> list[str]:
-    """The columns of a step's own table."""
+    """Returns the column names of a step's table, in order of first appearance."""
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def remarks(report: Report) -> list[str]:
-    """The recipe's notes, what the steps said, and the run's provenance."""
+    """Returns the recipe's notes, the steps' messages, and the run's provenance."""
     notes = [f"{stage.label}: {stage.note}" for stage in report.stages if stage.note]
     return notes + messages(report) + provenance(report)
 
 
 def provenance(report: Report) -> list[str]:
-    """What the run saved, and what it was made with."""
+    """Returns lines on what the run saved, its software versions, and its device and dtype."""
     facts = {
         "Saved": report.outputs,
         "Made with": [f"{name} {version}" for name, version in report.versions.items()],
@@ -270,4 +285,5 @@ def provenance(report: Report) -> list[str]:
 
 
 def messages(report: Report) -> list[str]:
+    """Returns every stage's messages, each prefixed with the stage's label."""
     return [f"{stage.label}: {message}" for stage in report.stages for message in stage.messages]

@@ -1,4 +1,4 @@
-"""A report as `report.html`: one file, with no script and nothing to fetch."""
+"""Renders a report as `report.html`: one file, with no scripts or external resources."""
 
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from workbench.report.report import Report
 
 
 def report_html(report: Report) -> str:
+    """Returns the full report as an HTML page."""
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = templates.get_template("report.html").render(

@@ -1,4 +1,4 @@
-"""A run told in plain lines, for pipes and for `log.txt`."""
+"""Writes a run's progress as plain lines, for pipes and for `log.txt`."""
 
 import math
 import time
@@ -12,29 +12,37 @@ _SECONDS_BETWEEN_REPEATS = 5
 
 
 def progress_label(report: Report, progress: events.Progress) -> str:
+    """Returns the task's label, prefixed with that of its stage if it has one."""
     if progress.stage is None:
         return progress.label
     return f"{report.stages[progress.stage].label}: {progress.label}"
 
 
-def _pause(progress: events.Progress) -> float:
-    """The app shows a download by these lines, since the run has no events yet."""
+def _repeat_interval(progress: events.Progress) -> float:
+    """Returns the minimum number of seconds between two lines about the same task.
+
+    Downloads are updated more often: the run has no events yet, so the app reads these lines.
+    """
     return 0.5 if progress.label.startswith("downloading") else _SECONDS_BETWEEN_REPEATS
 
 
 class PlainLines:
+    """Turns events into log lines, and limits how often each topic repeats."""
+
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
-        self._last_said: dict[object, float] = {}
+        self._last_written: dict[object, float] = {}
 
     def show(self, report: Report, event: events.Event) -> None:
-        """`report` already includes `event`."""
+        """Writes the event's line, if it has one. `report` already includes `event`."""
         if line := self._line(report, event):
             self._write(visible(line))
 
     def _line(self, report: Report, event: events.Event) -> str | None:
         match event:
-            case events.Progress() if self._due((event.stage, event.label), _pause(event)):
+            case events.Progress() if self._due(
+                (event.stage, event.label), _repeat_interval(event)
+            ):
                 count = f" {event.done:,}/{event.total:,}" if event.total else ""
                 return progress_label(report, event) + count
             case events.DomainFigures(figures={"scored": scored, "bits_per_byte": bits}):
@@ -59,8 +67,9 @@ class PlainLines:
         return None
 
     def _due(self, topic: object, again_after: float = _SECONDS_BETWEEN_REPEATS) -> bool:
+        """Returns whether the topic may be written again now, and if so restarts its timer."""
         now = time.monotonic()
-        due = topic not in self._last_said or now - self._last_said[topic] > again_after
+        due = topic not in self._last_written or now - self._last_written[topic] > again_after
         if due:
-            self._last_said[topic] = now
+            self._last_written[topic] = now
         return due

@@ -1,4 +1,4 @@
-"""A report as `report.md`."""
+"""Renders a report as `report.md`."""
 
 import re
 
@@ -10,10 +10,12 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
 
 
 def escape(text: object) -> str:
+    """Escapes text for one line or table cell of Markdown."""
     return _MARKUP.sub(r"\\\g<0>", visible(text)).replace("\n", " ")
 
 
 def report_markdown(report: Report) -> str:
+    """Returns the full report as Markdown."""
     lines = [
         f"# {escape(report.model)}",
         "",

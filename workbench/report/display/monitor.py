@@ -1,4 +1,4 @@
-"""A run's progress, on stderr."""
+"""Shows a run's progress on stderr."""
 
 import sys
 from contextlib import ExitStack
@@ -30,7 +30,7 @@ class Monitor:
         )
 
     def __enter__(self) -> Self:
-        self._exits.enter_context(downloads.reported_to(lambda *d: self(Progress.of_download(*d))))
+        self._exits.enter_context(downloads.reported_to(self._on_download))
         if self._live.console.is_interactive and not self._quiet:
             self._live.start()
         return self
@@ -42,8 +42,11 @@ class Monitor:
     def __call__(self, event: Event) -> None:
         self.show(fold(self.report, event), event)
 
+    def _on_download(self, name: str, done: int, total: int) -> None:
+        self(Progress.of_download(name, done, total))
+
     def show(self, report: Report, event: Event | None) -> None:
-        """`report` already includes `event`."""
+        """Updates the display. `report` already includes `event`."""
         self.report = report
         if event is None or self._quiet:
             return

@@ -1,4 +1,4 @@
-"""A report drawn with rich, for the app and the command line alike."""
+"""Renders a report with rich, for both the app and the command line."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ from workbench.report.report import Report
 
 
 def results_table(report: Report, *, full: bool = False) -> Group:
+    """Returns a table with a column for each stage, followed by the curves and messages."""
     table = Table(box=None, pad_edge=False, header_style="bold underline")
     table.add_column(no_wrap=True, max_width=24)
     for stage in report.stages:
@@ -30,6 +31,7 @@ def results_table(report: Report, *, full: bool = False) -> Group:
 
 
 def curves(report: Report) -> Iterator[Text]:
+    """Yields a sparkline for each curve, between its first and last value."""
     for stage in report.stages:
         for name, points in stage.curves.items():
             values = [y for _, y in points]
@@ -38,6 +40,7 @@ def curves(report: Report) -> Iterator[Text]:
 
 
 def progress_line(report: Report) -> Table:
+    """Returns the current task's label, with a progress bar if its total is known."""
     line = Table.grid(padding=(0, 1))
     if progress := report.progress:
         cells = [plain(progress_label(report, progress))]
