@@ -163,7 +163,7 @@ def test_soft_labels_equal_plain_counting(llama):
     ids = np.unique(vocabulary.encode(texts)[0][:40])
     text = TrainingText(vocabulary, texts, ids)
     tokens, places = text.tokens.tolist(), np.arange(10, 200, 7)
-    (labels,) = text.expectations([places], np.arange(len(ids)))
+    (labels,) = text.soft_labels([places], np.arange(len(ids)))
     for place, row in zip(places, labels, strict=True):
         expected = text.frequencies
         for length, weight in enumerate((100, 30, 15, 10), 1):

@@ -15,7 +15,7 @@ import truth
 from workbench import Context, Corpus, Subject
 from workbench.evaluation.texts import cut
 from workbench.training import loop
-from workbench_plugins.heal import language
+from workbench_plugins.heal import next_token
 from workbench_plugins.training.text import TrainingText
 
 HEAL = ("heal", {"corpus": str(tiny.CORPUS), "tokens": 4000})
@@ -65,7 +65,7 @@ def test_calibration_predicts_new_tokens_as_often_as_they_occur(run, llama, text
 
 
 def test_training_that_does_harm_is_thrown_away(run, llama, monkeypatch):
-    monkeypatch.setattr("workbench_plugins.heal.change._OFFSET_RATE", 500.0)
+    monkeypatch.setattr("workbench_plugins.training.hyperparameters.HEAL_OFFSET_LR", 500.0)
     result, report = run(llama, HEAL)
     assert "unchanged" in report.stages[1].messages[0]
     assert report.stages[1].stats["held_out_after"] == report.stages[1].stats["held_out_before"]
@@ -81,7 +81,7 @@ def test_the_loop_keeps_the_state_that_the_judge_liked_best(tmp_path):
         return next(verdicts)
 
     trainer = loop.Trainer(Context(0, 1, id, tmp_path.joinpath, tmp_path))
-    trainer.fit("x", [torch.optim.SGD([value], 1)], lambda _: value.sum(), 9, judge=judge)
+    trainer.fit("x", [torch.optim.SGD([value], 1)], lambda _: value.sum(), 9, validate=judge)
     assert seen[0] > value.item() == seen[1] > seen[2]
 
 
@@ -90,14 +90,14 @@ def test_an_interrupted_heal_resumes_to_the_same_rows(run, llama, monkeypatch, t
     whole, _ = run(llama, *steps)
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "other cache"))
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    batch, calls = language._batch, iter(range(99))
+    batch, calls = next_token._batch, iter(range(99))
 
     def interrupted(*arguments):
         if next(calls) == 3:
             raise KeyboardInterrupt
         return batch(*arguments)
 
-    monkeypatch.setattr(language, "_batch", interrupted)
+    monkeypatch.setattr(next_token, "_batch", interrupted)
     run(llama, *steps, outcome="cancelled")
     resumed, report = run(llama, *steps)
     assert "Resumed after step 3 of healing." in report.stages[2].messages
@@ -123,14 +123,16 @@ def test_alternatives_come_from_the_same_context_but_never_from_the_same_place(l
     vocabulary = Subject.load(str(llama)).vocabulary
     text = TrainingText(vocabulary, ["a!"] * 300 + ["a?"] * 100 + ["a;"], np.zeros(0, int))
     one, two, three = (ids[-1] for ids in vocabulary.encode(["a!", "a?", "a;"]))
-    drawn = text.alternatives(np.flatnonzero(text.tokens == three), 4000, np.random.default_rng(0))
+    drawn = text.sample_ngram_labels(
+        np.flatnonzero(text.tokens == three), 4000, np.random.default_rng(0)
+    )
     counts = Counter(drawn[0].tolist())
     assert counts[one] / counts[two] == pytest.approx(3, rel=0.1)
     assert counts[one] + counts[two] > 3950
     assert not counts[three]
     place = np.flatnonzero(text.tokens == two)[:1]
-    drawn = text.alternatives(place, 20_000, np.random.default_rng(0))
-    assert (drawn == two).mean() == pytest.approx(text.chances[place[0]], abs=0.01)
+    drawn = text.sample_ngram_labels(place, 20_000, np.random.default_rng(0))
+    assert (drawn == two).mean() == pytest.approx(text.ngram_probabilities[place[0]], abs=0.01)
 
 
 def chats(path):

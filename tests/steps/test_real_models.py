@@ -112,7 +112,7 @@ def test_the_probe_passes_true_rows_and_real_words_but_no_made_up_ones(data, tmp
     whole = vocabulary.encode_inside([" house", " river", " music", " doctor", " window"])
     rows = decoder.embedding[[ids[0] for ids in whole]].float()
     with torch.no_grad():
-        assert probe._guesses(0, rows, dict(enumerate(whole))) == dict(enumerate(whole))
+        assert probe._decode(0, rows, dict(enumerate(whole))) == dict(enumerate(whole))
 
 
 def test_polish_into_smollm2(run, data, tmp_path):

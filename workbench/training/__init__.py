@@ -1,1 +1,1 @@
-"""The training loop."""
+"""Provides the training loop that steps share."""

@@ -1,51 +1,58 @@
-"""Token Distillation: an input row learns to give the states of its old pieces in real text."""
+"""Initializes input rows by Token Distillation (Dobler et al., 2025, arXiv 2505.20133).
 
-from itertools import accumulate
+On snippets of real text, the model with a new token learns to give the hidden states that the
+original model gives with that token's subwords.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workbench import Ids, Random
-from workbench_plugins.training.inputs import Inputs, Rows, state_distance
+from workbench_plugins.training import hyperparameters as hp
+from workbench_plugins.training.inputs import InputTrainer, RowLookup
+from workbench_plugins.training.losses import state_distance
 
-SNIPPETS_A_TOKEN = 25
-_BEFORE = 3
-_AFTER = 4
-_SNIPPETS = 16
 # The teacher reads each snippet too, in a few more tokens.
-_TOKENS_A_SNIPPET = 2 * (_BEFORE + 1 + _AFTER) + 2
+_TOKENS_PER_SNIPPET = 2 * (hp.DISTILL_TOKENS_BEFORE + 1 + hp.DISTILL_TOKENS_AFTER) + 2
 
 
 def distill(
-    training: Inputs, start: Tensor, pieces: list[list[int]], most_tokens: int
+    training: InputTrainer, start: Tensor, subwords: list[list[int]], max_tokens: int
 ) -> tuple[Tensor, int]:
-    """The rows, and the tokens that they took."""
+    """Returns the trained input rows, `[new, hidden]`, and the number of tokens spent."""
     text = training.text
     prefix = [training.decoder.subject.start_id]
     seen = np.flatnonzero(text.counts)
-    snippets = min(SNIPPETS_A_TOKEN * len(seen), most_tokens // _TOKENS_A_SNIPPET)
+    snippets = min(hp.DISTILL_SNIPPETS_PER_TOKEN * len(seen), max_tokens // _TOKENS_PER_SNIPPET)
 
-    def loss(random: Random, rows: Rows) -> tuple[Tensor, Ids]:
-        odds = np.sqrt(text.counts[seen])
-        drawn = random.choice(seen, _SNIPPETS, p=odds / odds.sum()).tolist()
-        spans = [text.around(random.choice(text.places(row)), _BEFORE, _AFTER) for row in drawn]
-        own = np.concatenate([text.rows[span] for span in spans])
-        old = [
-            [
-                pieces[r] if r >= 0 else [t]
-                for t, r in zip(text.tokens[s].tolist(), text.rows[s], strict=True)
-            ]
-            for s in spans
-        ]
+    def sample_span(random: Random, row: int) -> slice:
+        position = random.choice(text.positions(row))
+        return text.window(position, hp.DISTILL_TOKENS_BEFORE, hp.DISTILL_TOKENS_AFTER)
+
+    def teacher_ids(span: slice) -> list[list[int]]:
+        """Returns the teacher's ids for each token of a span."""
+        pairs = zip(text.tokens[span].tolist(), text.rows[span], strict=True)
+        return [subwords[row] if row >= 0 else [token] for token, row in pairs]
+
+    def loss(random: Random, lookup: RowLookup) -> tuple[Tensor, Ids]:
+        weights = np.sqrt(text.counts[seen])
+        drawn = random.choice(seen, hp.DISTILL_BATCH, p=weights / weights.sum()).tolist()
+        spans = [sample_span(random, row) for row in drawn]
+        expanded = [teacher_ids(span) for span in spans]
+        teacher_sequences = [[id_ for ids in snippet for id_ in ids] for snippet in expanded]
         with torch.no_grad():
-            (targets,) = training.teacher.states(prefix, [[i for p in s for i in p] for s in old])
-        ends = np.array(list(accumulate(len(part) for snippet in old for part in snippet))) - 1
-        chosen = np.unique(own[own >= 0])
+            (targets,) = training.teacher.states(prefix, teacher_sequences)
+        # Each student token is aligned with the last of its teacher tokens.
+        aligned = np.cumsum([len(ids) for snippet in expanded for ids in snippet]) - 1
+        rows = np.concatenate([text.rows[span] for span in spans])
+        batch = np.unique(rows[rows >= 0])
         sequences = [text.tokens[span].tolist() for span in spans]
-        (states,) = training.decoder.states(prefix, sequences, inputs=rows(chosen))
-        changed = np.concatenate([np.maximum.accumulate(text.rows[span] >= 0) for span in spans])
-        return state_distance(states[changed], targets[ends[changed]].float()), chosen
+        (states,) = training.decoder.states(prefix, sequences, inputs=lookup(batch))
+        # Only the positions from a snippet's first new token on can differ from the teacher's.
+        affected = np.concatenate([np.maximum.accumulate(text.rows[span] >= 0) for span in spans])
+        return state_distance(states[affected], targets[aligned[affected]].float()), batch
 
-    rows = training.fit("distilling", start, loss, snippets // _SNIPPETS, rate=0.25, shared_rate=0)
-    return rows, snippets * _TOKENS_A_SNIPPET
+    steps = snippets // hp.DISTILL_BATCH
+    trained = training.fit("distilling", start, loss, steps, lr=hp.DISTILL_LR, shared_lr=0)
+    return trained, snippets * _TOKENS_PER_SNIPPET

@@ -1,83 +1,83 @@
-"""The new tokens' rows: where they start, and how they are refined."""
+"""Initializes and refines the rows of the tokens that `add-words` adds."""
 
 import torch
 from torch import Tensor
 
 from workbench import Context, Ids, SharedDecoder, Subject, Trainer, WorkbenchError
-from workbench_plugins.add_words import AddWords
 from workbench_plugins.add_words.distill import distill
 from workbench_plugins.add_words.matrices import refine_matrices
 from workbench_plugins.add_words.merging import Merges
+from workbench_plugins.add_words.options import AddWordsOptions
 from workbench_plugins.add_words.projection import projected_rows
-from workbench_plugins.training.inputs import Inputs, middle_layer
-from workbench_plugins.training.refine import cached_outputs, refine
+from workbench_plugins.training import hyperparameters as hp
+from workbench_plugins.training.generation import generate_texts
+from workbench_plugins.training.inputs import InputTrainer, RowPair, middle_layer
+from workbench_plugins.training.refine import cache_states, refine
 from workbench_plugins.training.text import TrainingText
-from workbench_plugins.training.writing import write_about
-
-_LEAST_TOKENS = 8_000
-_TOKENS_A_ROW = 100
-_MOST_TOKENS = 56_000
-_SAMPLED_SHARE = 0.5
-_DISTILLED_SHARE = 0.4
-_CALIBRATION_SHARE = 0.15
-# New tokens that take this much more probability than their due have not been refined.
-_MOST_EXCESS = 0.2
 
 
 def train_rows(
-    step: AddWords,
+    options: AddWordsOptions,
     before: Subject,
     after: Subject,
     merges: Merges,
     texts: list[str],
     context: Context,
 ) -> Subject:
-    """`after` has the new tokens, each with the mean of its old pieces' rows."""
+    """Returns `after` with trained rows for its new tokens.
+
+    `before` is the model without them. In `after`, each has the mean of its subwords' rows.
+    If `texts` is empty, the model generates the training text.
+    """
     decoder = SharedDecoder(after)
-    pieces = list(merges.pieces.values())
+    subwords = list(merges.pieces.values())
     trainer = Trainer(context, decoder.dtype)
     ids: Ids = torch.arange(len(before.vocabulary), len(after.vocabulary)).numpy()
-    tokens = step.refine_tokens or min(_LEAST_TOKENS + _TOKENS_A_ROW * len(ids), _MOST_TOKENS)
+    default_tokens = hp.WORDS_BASE_TOKENS + hp.WORDS_TOKENS_PER_ROW * len(ids)
+    tokens = options.refine_tokens or min(default_tokens, hp.WORDS_MAX_TOKENS)
     context.record(refine_tokens=tokens)
     if not texts:
         words = list(dict.fromkeys(merges.made_for[piece].text for piece in merges.pieces))
-        sampled = int(_SAMPLED_SHARE * tokens)
-        texts = trainer.once("text", lambda: write_about(before, words, sampled, context))
+        size = int(hp.WORDS_GENERATED_SHARE * tokens)
+        texts = trainer.once("text", lambda: generate_texts(before, words, size, context))
     context.progress("finding the new tokens in the text")
     text = TrainingText(after.vocabulary, texts, ids)
-    training = Inputs(decoder, SharedDecoder(before), text, trainer)
+    training = InputTrainer(decoder, SharedDecoder(before), text, trainer)
 
-    inputs, outputs = training.rows(ids)
-    if step.init == "inner-lexicon":
+    inputs, outputs = training.rows(ids)  # Each [new, hidden].
+    if options.init == "inner-lexicon":
         context.progress("fitting the maps from states to rows")
-        usual = max(middle_layer(training.teacher), 0)
-        layers = [merges.made_for[piece].layer or usual for piece in merges.pieces]
-        inputs, outputs = projected_rows(training.teacher, pieces, layers, trainer.random("maps"))
-    elif step.init == "distill":
-        inputs, used = distill(training, inputs, pieces, int(_DISTILLED_SHARE * tokens))
-        tokens -= used
+        default_layer = max(middle_layer(training.teacher), 0)
+        layers = [merges.made_for[piece].layer or default_layer for piece in merges.pieces]
+        inputs, outputs = projected_rows(training.teacher, subwords, layers, trainer.random("maps"))
+    elif options.init == "distill":
+        inputs, spent = distill(training, inputs, subwords, int(hp.WORDS_DISTILL_SHARE * tokens))
+        tokens -= spent
 
-    if step.refine == "staged":
-        # To write a word, the old model writes its first piece.
-        firsts = training.decoder.head.weight[[ids[0] for ids in pieces]].float()
-        inputs, outputs = refine(training, inputs, firsts, tokens)
+    if options.refine == "staged":
+        # To write a word, the original model predicts its first subword, so that row is the start.
+        outputs = training.decoder.head.weight[[old_ids[0] for old_ids in subwords]].float()
+        inputs, outputs = refine(training, inputs, outputs, tokens)
     else:
-        inputs, outputs = _as_in_the_paper(step, training, inputs, outputs, tokens)
+        inputs, outputs = _refine_with_matrices(options, training, inputs, outputs, tokens)
     return training.with_rows(ids, (inputs, outputs))
 
 
-def _as_in_the_paper(
-    step: AddWords, training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int
-) -> tuple[Tensor, Tensor]:
-    checking = min(int(_CALIBRATION_SHARE * tokens), 20_000)
-    inputs, outputs = refine_matrices(training, inputs, outputs, tokens - checking)
-    fitted = cached_outputs(training, "states", inputs, checking)
-    if step.calibrate:
-        outputs = fitted.calibrated(outputs)
-    excess = float(fitted.predicted_shares(outputs).sum() - fitted.frequencies.sum())
-    if excess > _MOST_EXCESS:
+def _refine_with_matrices(
+    options: AddWordsOptions, training: InputTrainer, inputs: Tensor, outputs: Tensor, tokens: int
+) -> RowPair:
+    """Trains the matrices, calibrates if asked, and fails if new tokens are far too probable."""
+    state_tokens = min(int(hp.WORDS_CALIBRATION_SHARE * tokens), hp.WORDS_MAX_CALIBRATION_TOKENS)
+    inputs, outputs = refine_matrices(training, inputs, outputs, tokens - state_tokens)
+    cache = cache_states(training, "states", inputs, state_tokens)
+    if options.calibrate:
+        outputs = cache.calibrate(outputs)
+    excess = float(cache.mean_probabilities(outputs).sum() - cache.frequencies.sum())
+    if excess > hp.WORDS_MAX_EXCESS_PROBABILITY:
         raise WorkbenchError(
-            f"The new tokens take {excess:.0%} more probability than their due, which would ruin "
-            "the model. Raise refine_tokens, or switch calibrate on."
+            f"The new tokens take {excess:.0%} more probability than their share of the text, "
+            "which would ruin the model. Raise refine_tokens, or switch calibrate on."
         )
-    return outputs if training.decoder.subject.tied else inputs, outputs
+    if training.decoder.subject.tied:
+        return outputs, outputs
+    return inputs, outputs

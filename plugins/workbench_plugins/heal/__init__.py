@@ -1,4 +1,4 @@
-"""The steps that mend new rows: their options. `calibration.py` and `healing.py` do the work."""
+"""Defines the `calibrate` and `heal` steps. `calibration.py` and `healing.py` implement them."""
 
 from typing import ClassVar
 
@@ -6,9 +6,12 @@ from pydantic import Field
 
 import workbench
 from workbench import Context, Corpus, Step, hookimpl
+from workbench_plugins.heal.options import HealOptions
 
 
-class _Mending(Step):
+class _RowTrainingStep(Step):
+    """A step that runs the model and edits its rows."""
+
     @property
     def runs_model(self) -> bool:
         return True
@@ -17,7 +20,7 @@ class _Mending(Step):
         source.check_editable()
 
 
-class Calibrate(_Mending):
+class Calibrate(_RowTrainingStep):
     """Have each new token predicted as often as it occurs.
 
     It takes no gradient, and a tied model stays tied.
@@ -30,27 +33,16 @@ class Calibrate(_Mending):
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.heal.calibration import calibrate
 
-        return calibrate(self, subject, context)
+        return calibrate(subject, self.corpus, context)
 
 
-class Heal(_Mending):
+class Heal(HealOptions, _RowTrainingStep):
     """Train the vocabulary's rows briefly, with the body frozen.
 
     It holds out some text, and keeps the state that does best on it.
     """
 
     name: ClassVar[str] = "heal"
-
-    corpus: Corpus = Field(description="Text or chat messages to train on.")
-    tokens: int | None = Field(
-        default=None, gt=0, description="Tokens to train on: 120,000, or fewer for a small corpus."
-    )
-    rehearse: bool = Field(
-        default=True, description="Mix in text that the source model writes, to keep its skills."
-    )
-    untie: bool = Field(
-        default=False, description="Give a tied model its own head: better rows, a larger file."
-    )
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         from workbench_plugins.heal.healing import heal

@@ -1,27 +1,26 @@
-"""`calibrate`: one logit offset for each new token, folded into its output row."""
+"""Implements `calibrate`: one logit bias for each new token, folded into its output row."""
 
-from workbench import Context, Subject
-from workbench_plugins.heal import Calibrate
-from workbench_plugins.heal.patient import Patient, new_tokens
-from workbench_plugins.training.refine import cached_outputs
-
-STATES = 5000
-# A mean of pieces can be too sure of itself. Whether it is differs by language, so both are tried.
-_PULLS_TO_THE_MEAN = (0, 0.25)
+from workbench import Context, Corpus, Subject
+from workbench_plugins.heal.setup import TrainingSetup, new_token_ids
+from workbench_plugins.training import hyperparameters as hp
+from workbench_plugins.training.refine import cache_states
 
 
-def calibrate(step: Calibrate, subject: Subject, context: Context) -> Subject:
-    if not len(new_tokens(subject)):
+def calibrate(subject: Subject, corpus: Corpus, context: Context) -> Subject:
+    """Returns the calibrated model, or `subject` if that does better on held-out text."""
+    if not len(new_token_ids(subject)):
         context.note("The model has no new rows, so it is unchanged.")
         return subject
-    patient = Patient(subject, step.corpus, context)
-    mean = patient.decoder.head.weight.mean(0).float()
+    setup = TrainingSetup(subject, corpus, context)
+    mean_row = setup.decoder.head.weight.mean(0).float()  # [hidden]
     candidates = {}
-    for pull in _PULLS_TO_THE_MEAN:
-        inputs, outputs = patient.training.rows(patient.new)
-        outputs = outputs.lerp(mean, pull)
-        inputs = outputs if subject.tied else inputs
-        name = f"states at {pull}"
-        outputs = cached_outputs(patient.training, name, inputs, STATES).calibrated(outputs)
-        candidates[name] = patient.training.with_rows(patient.new, (inputs, outputs))
-    return patient.best(candidates)
+    for shrinkage in hp.CALIBRATION_SHRINKAGES:
+        inputs, outputs = setup.training.rows(setup.new_ids)  # Each [new, hidden].
+        outputs = outputs.lerp(mean_row, shrinkage)
+        if subject.tied:
+            inputs = outputs
+        name = f"states at {shrinkage}"
+        cache = cache_states(setup.training, name, inputs, hp.CALIBRATION_STATES)
+        outputs = cache.calibrate(outputs)
+        candidates[name] = setup.training.with_rows(setup.new_ids, (inputs, outputs))
+    return setup.select_best(candidates)

@@ -1,70 +1,75 @@
-"""`heal` from start to end."""
+"""Implements `heal`: state matching, then next-token training, then a check on held-out text."""
 
 from workbench import Context, Subject, through_template
-from workbench_plugins.heal import Heal
-from workbench_plugins.heal.calibration import STATES
-from workbench_plugins.heal.language import train
-from workbench_plugins.heal.pace import pace_for
-from workbench_plugins.heal.patient import Patient, Rows
-from workbench_plugins.training.outputs import Outputs
-from workbench_plugins.training.refine import cached_outputs, serving_both
+from workbench_plugins.heal.lr_multiplier import choose_lr_multiplier
+from workbench_plugins.heal.next_token import train
+from workbench_plugins.heal.options import HealOptions
+from workbench_plugins.heal.setup import TrainingSetup
+from workbench_plugins.training import hyperparameters as hp
+from workbench_plugins.training.generation import common_words, generate_chats, generate_texts
+from workbench_plugins.training.inputs import RowPair
+from workbench_plugins.training.outputs import StateCache
+from workbench_plugins.training.refine import blend_tied_rows, cache_states
 from workbench_plugins.training.text import TrainingText
-from workbench_plugins.training.writing import answer_about, common_words, write_about
-
-_TOKENS = 120_000
-_MOST_EPOCHS = 4
-_MATCHING_SHARE = 0.2
-_MOST_VISITS_A_ROW = 20
-_REHEARSED_SHARE = 0.05
-_MOST_REHEARSED = 200_000
-_TOKENS_A_CHAT = 200
 
 
-def heal(step: Heal, subject: Subject, context: Context) -> Subject:
-    patient = Patient(subject.untied() if step.untie else subject, step.corpus, context)
-    tokens = step.tokens or min(_TOKENS, _MOST_EPOCHS * patient.text.size)
-    pace = pace_for(patient)
-    context.record(heal_tokens=tokens, pace=pace)
-    matching = min(int(_MATCHING_SHARE * tokens), _MOST_VISITS_A_ROW * len(patient.new))
-    rehearsal = _rehearsal(patient, tokens) if step.rehearse else None
-    start, states = _starting_rows(patient, matching, min(STATES, tokens))
-    healed = train(patient, start, states, rehearsal, tokens - matching, pace)
-    return healed if patient.best({"healed": healed}) is healed else subject
+def heal(options: HealOptions, subject: Subject, context: Context) -> Subject:
+    """Returns the trained model, or `subject` if that does better on held-out text."""
+    setup = TrainingSetup(subject.untied() if options.untie else subject, options.corpus, context)
+    tokens = options.tokens or min(hp.HEAL_TOKENS, hp.HEAL_MAX_EPOCHS * setup.text.size)
+    lr_multiplier = choose_lr_multiplier(setup)
+    context.record(heal_tokens=tokens, pace=lr_multiplier)
+    match_limit = hp.HEAL_MAX_MATCH_TOKENS_PER_ROW * len(setup.new_ids)
+    match_tokens = min(int(hp.HEAL_MATCH_SHARE * tokens), match_limit)
+    rehearsal = _rehearsal_text(setup, tokens) if options.rehearse else None
+    start, cache = _starting_rows(setup, match_tokens, min(hp.CALIBRATION_STATES, tokens))
+    healed = train(setup, start, cache, rehearsal, tokens - match_tokens, lr_multiplier)
+    return healed if setup.select_best({"healed": healed}) is healed else subject
 
 
-def _starting_rows(patient: Patient, matching: int, reading: int) -> tuple[Rows, Outputs]:
-    """Input rows first learn to be read as their old pieces were, if that does them good."""
-    training = patient.training
-    given = patient.training.rows(patient.new)
-    states = cached_outputs(training, "first states", given[0], reading)
-    if not len(patient.new):
-        return given, states
-    inputs = training.match_states("matching states", given[0], matching)
-    outputs = given[1]
-    if patient.subject.tied:
-        inputs = outputs = serving_both(inputs, outputs, states)
-    matched = cached_outputs(training, "states", inputs, reading)
-    outputs = matched.calibrated(outputs)
-    choices = [(given, states), ((inputs, outputs), matched)]
-    return min(
-        choices,
-        key=lambda choice: patient.judge(patient.training.with_rows(patient.new, choice[0])),
-    )
+def _starting_rows(
+    setup: TrainingSetup, match_tokens: int, state_tokens: int
+) -> tuple[RowPair, StateCache]:
+    """Returns the new tokens' rows to start from, and final states computed with them.
+
+    The rows are those after state matching if that lowers the validation loss, else the given ones.
+    """
+    training = setup.training
+    given = training.rows(setup.new_ids)
+    given_inputs, outputs = given
+    given_cache = cache_states(training, "first states", given_inputs, state_tokens)
+    if not len(setup.new_ids):
+        return given, given_cache
+    inputs = training.match_states("matching states", given_inputs, match_tokens)
+    if setup.subject.tied:
+        inputs = outputs = blend_tied_rows(inputs, outputs, given_cache)
+    matched_cache = cache_states(training, "states", inputs, state_tokens)
+    matched = (inputs, matched_cache.calibrate(outputs))
+    given_loss = setup.validation_loss(training.with_rows(setup.new_ids, given))
+    matched_loss = setup.validation_loss(training.with_rows(setup.new_ids, matched))
+    if matched_loss < given_loss:
+        return matched, matched_cache
+    return given, given_cache
 
 
-def _rehearsal(patient: Patient, tokens: int) -> TrainingText:
-    """Without it, nothing keeps new tokens out of other languages, or teaches a chat to end."""
-    source = patient.subject.source
-    vocabulary = patient.subject.vocabulary
-    context = patient.context
-    size = min(int(_REHEARSED_SHARE * tokens), _MOST_REHEARSED)
+def _rehearsal_text(setup: TrainingSetup, tokens: int) -> TrainingText:
+    """Generates texts and chats with the source model, to mix into the training batches.
 
-    def write() -> list[str]:
-        words = common_words(source, size // 32 + 2, patient.trainer.random("words"))
-        texts = write_about(source, words, size, context)
-        if all("default" in own.chat_templates for own in (source.vocabulary, vocabulary)):
-            chats = answer_about(source, words[-(size // _TOKENS_A_CHAT + 1) :], context)
+    Without them, nothing keeps new tokens out of other languages, or teaches a chat to end.
+    """
+    source = setup.subject.source
+    vocabulary = setup.subject.vocabulary
+    context = setup.context
+    size = min(int(hp.REHEARSAL_GENERATED_SHARE * tokens), hp.REHEARSAL_MAX_TOKENS)
+
+    def generate() -> list[str]:
+        word_count = size // hp.REHEARSAL_TOKENS_PER_WORD + 2
+        words = common_words(source, word_count, setup.trainer.random("words"))
+        texts = generate_texts(source, words, size, context)
+        if "default" in source.vocabulary.chat_templates and "default" in vocabulary.chat_templates:
+            chat_count = size // hp.REHEARSAL_TOKENS_PER_CHAT + 1
+            chats = generate_chats(source, words[-chat_count:], context)
             texts += through_template(vocabulary, chats)
         return texts
 
-    return TrainingText(vocabulary, patient.trainer.once("rehearsal", write), patient.new)
+    return TrainingText(vocabulary, setup.trainer.once("rehearsal", generate), setup.new_ids)

@@ -1,68 +1,71 @@
-"""The stages of a refinement, and their shares of its tokens."""
-
-from functools import partial
+"""Runs the stages of `refine: staged` in order, and divides the token budget among them."""
 
 import torch
 from torch import Tensor
 
 from workbench import WorkbenchError
-from workbench_plugins.training.inputs import Inputs
-from workbench_plugins.training.outputs import MOST_STATES, Outputs, read_states
-
-_MATCHING = 0.125
-_STATES = 0.58
-_FOLLOWERS = 0.13
-_MOST_VISITS_A_ROW = 200
-"""Beyond this, only passages have more to teach."""
-_EARLY_STATES = 0.2
-_INPUT_CLAIM = 0.5
+from workbench_plugins.training import hyperparameters as hp
+from workbench_plugins.training.inputs import InputTrainer, RowPair
+from workbench_plugins.training.outputs import StateCache, read_states
 
 
-def refine(training: Inputs, inputs: Tensor, outputs: Tensor, tokens: int) -> tuple[Tensor, Tensor]:
-    """Better input and output rows. In a tied model, they are the same."""
-    most = _MOST_VISITS_A_ROW * (len(inputs) + 8)
-    matching, following = (min(int(share * tokens), most) for share in (_MATCHING, _FOLLOWERS))
-    reading = min(int(_STATES * tokens), MOST_STATES)
-    rest = tokens - matching - following - reading
+def refine(training: InputTrainer, inputs: Tensor, outputs: Tensor, tokens: int) -> RowPair:
+    """Trains the new tokens' input and output rows, each `[new, hidden]`, on `tokens` tokens."""
+    trainer = training.trainer
+    limit = hp.REFINE_MAX_TOKENS_PER_ROW * (len(inputs) + hp.PREFIX_TOKENS)
+    match_tokens = min(int(hp.REFINE_MATCH_SHARE * tokens), limit)
+    follower_tokens = min(int(hp.REFINE_FOLLOWER_SHARE * tokens), limit)
+    state_tokens = min(int(hp.REFINE_STATES_SHARE * tokens), hp.MAX_CACHED_STATES)
+    passage_tokens = tokens - match_tokens - follower_tokens - state_tokens
 
     if training.decoder.subject.tied:
-        inputs = training.match_states("matching states", inputs, matching // 2)
-        fitted = cached_outputs(training, "states", inputs, reading)
-        outputs = fitted.fitted("fitting output rows", outputs, training.trainer)
-        training.tie = (fitted, outputs)
-        inputs = serving_both(inputs, outputs, fitted)
-        inputs = training.match_states("tying the rows", inputs, matching // 2)
-        inputs = training.predict_followers(inputs, outputs, following)
-        both = fitted.calibrated(training.read_passages(inputs, outputs, rest))
-        return both, both
+        inputs = training.match_states("matching states", inputs, match_tokens // 2)
+        cache = cache_states(training, "states", inputs, state_tokens)
+        outputs = cache.fit_rows("fitting output rows", outputs, trainer)
+        training.tied_targets = (cache, outputs)
+        inputs = blend_tied_rows(inputs, outputs, cache)
+        inputs = training.match_states("tying the rows", inputs, match_tokens // 2)
+        inputs = training.predict_followers(inputs, outputs, follower_tokens)
+        inputs = training.train_on_passages(inputs, outputs, passage_tokens)
+        tied = cache.calibrate(inputs)
+        return tied, tied
 
-    inputs = training.match_states("matching states", inputs + training.early_states(), matching)
+    inputs = inputs + training.early_states()
+    inputs = training.match_states("matching states", inputs, match_tokens)
     # Most states are read last, when they are those that the finished model will have.
-    early = cached_outputs(training, "early states", inputs, int(_EARLY_STATES * reading))
-    rough = early.fitted("roughing out output rows", outputs, training.trainer)
-    inputs = training.predict_followers(inputs, rough, following)
-    inputs = training.read_passages(inputs, rough, rest)
-    late = cached_outputs(training, "states", inputs, int((1 - _EARLY_STATES) * reading))
-    return inputs, late.joined(early).fitted("fitting output rows", outputs, training.trainer)
+    early_tokens = int(hp.REFINE_EARLY_STATES_SHARE * state_tokens)
+    late_tokens = int((1 - hp.REFINE_EARLY_STATES_SHARE) * state_tokens)
+    early = cache_states(training, "early states", inputs, early_tokens)
+    rough_outputs = early.fit_rows("roughing out output rows", outputs, trainer)
+    inputs = training.predict_followers(inputs, rough_outputs, follower_tokens)
+    inputs = training.train_on_passages(inputs, rough_outputs, passage_tokens)
+    late = cache_states(training, "states", inputs, late_tokens)
+    return inputs, late.concatenated(early).fit_rows("fitting output rows", outputs, trainer)
 
 
-def cached_outputs(training: Inputs, name: str, inputs: Tensor, tokens: int) -> Outputs:
+def cache_states(training: InputTrainer, name: str, inputs: Tensor, tokens: int) -> StateCache:
+    """Computes final hidden states with these input rows, or loads them from checkpoint `name`."""
     decoder = training.decoder
     text = training.text
     trainer = training.trainer
-    read = partial(
-        read_states, decoder, text, inputs, tokens, trainer.random(name), trainer.context
-    )
-    states = trainer.once(name, read)
-    if len(states[0]) < 2:
+
+    def read() -> list[Tensor]:
+        return read_states(decoder, text, inputs, tokens, trainer.random(name), trainer.context)
+
+    states, positions, old_logsumexp = trainer.once(name, read)
+    if len(states) < 2:
         raise WorkbenchError("The corpus has too little running text to train on.")
-    final, places, old_mass = states
-    return Outputs(decoder, text, final.to(decoder.device), places, old_mass.to(decoder.device))
+    device = decoder.device
+    return StateCache(decoder, text, states.to(device), positions, old_logsumexp.to(device))
 
 
-def serving_both(inputs: Tensor, outputs: Tensor, fitted: Outputs) -> Tensor:
-    """Where final states hardly vary, a row is free to be the input row."""
-    covariance = fitted.covariance.cpu()
-    claim = _INPUT_CLAIM * covariance.diagonal().median() * torch.eye(len(covariance))
-    share = torch.linalg.solve(covariance + claim, claim).to(inputs)
-    return torch.as_tensor(outputs + (inputs - outputs) @ share)
+def blend_tied_rows(inputs: Tensor, outputs: Tensor, cache: StateCache) -> Tensor:
+    """Combines input and output rows into the single rows of a tied model, `[new, hidden]`.
+
+    The result follows `inputs` along directions in which the final states hardly vary, since those
+    barely change a logit's variation, and `outputs` along the others.
+    """
+    covariance = cache.covariance.cpu()
+    ridge = hp.TIED_BLEND_VARIANCE * covariance.diagonal().median() * torch.eye(len(covariance))
+    input_share = torch.linalg.solve(covariance + ridge, ridge).to(inputs)  # [hidden, hidden]
+    return torch.as_tensor(outputs + (inputs - outputs) @ input_share)

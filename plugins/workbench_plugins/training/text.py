@@ -1,174 +1,217 @@
-"""The text that rows are trained on: where the new tokens stand in it, and what surrounds them."""
+"""Indexes a tokenized corpus, samples passages from it, and estimates its n-gram models."""
 
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench import Ids, Random, Vocabulary
+from workbench_plugins.training import hyperparameters as hp
 
-UNSCORED = 2
-"""The first states after the start token are unlike all others, so nothing is learnt from them."""
+_GAP = -1  # Fills the positions between documents.
+_ENCODE_BATCH = 256
 
-_GAP = -1
-# The weight of the shorter context's estimate, in occurrences, for contexts of 1 to 4 tokens.
-_BACK_OFF = (100, 30, 15, 10)
-# As Witten and Bell: the more kinds of token follow a context, the less it is trusted.
-_DOUBT = ((2.0, 0.5), (3.0, 1.0), (3.0, 1.0))
-_UNSEEN_COUNT = 0.3
+
+class _ContextGroups(NamedTuple):
+    """The corpus's positions, grouped by the n tokens before them."""
+
+    context_ids: Ids  # [positions]
+    members: Ids  # The positions that hold a token, sorted by context.
+    starts: Ids  # [contexts], where each context's group starts in `members`.
+    sizes: Ids  # [contexts]
+    pseudo_counts: NDArray[np.float64]  # [contexts], the weight of the lower-order estimate.
 
 
 class TrainingText:
-    """A row is a new token's place in `ids`."""
+    """A corpus as one array of token ids, with an index of where the new tokens occur.
+
+    A "position" is an index into `tokens`, and a "row" is an index into `ids`.
+
+    Attributes:
+        ids: The ids of the new tokens, `[new]`.
+        tokens: All documents, with gaps of -1 between them, `[positions]`.
+        rows: The row of the new token at each position, or -1, `[positions]`.
+        counts: How often each new token occurs, `[new]`.
+        frequencies: Each new token's smoothed share of all tokens, `[new]`.
+        size: The number of tokens, without gaps.
+    """
 
     def __init__(self, vocabulary: Vocabulary, texts: list[str], ids: Ids) -> None:
         self.vocabulary = vocabulary
         self.ids = ids
         encoded = chain.from_iterable(
-            vocabulary.encode(texts[start : start + 256]) for start in range(0, len(texts), 256)
+            vocabulary.encode(texts[start : start + _ENCODE_BATCH])
+            for start in range(0, len(texts), _ENCODE_BATCH)
         )
-        gap = [_GAP] * len(_BACK_OFF)
-        self.tokens = np.concatenate([gap, *(np.array(ids + gap) for ids in encoded)])
+        # A gap is as long as the longest n-gram context, so no context spans two documents.
+        gap = [_GAP] * len(hp.BACKOFF_PSEUDO_COUNTS)
+        self.tokens = np.concatenate([gap, *(np.array(document + gap) for document in encoded)])
         self._gaps = np.flatnonzero(self.tokens == _GAP)
-        row_of = np.full(len(vocabulary) + 1, -1)
+        row_of = np.full(len(vocabulary) + 1, -1)  # A gap indexes the extra last entry.
         row_of[ids] = np.arange(len(ids))
         self.rows = row_of[self.tokens]
-        """The row at each position, or -1."""
 
         new = np.flatnonzero(self.rows >= 0)
-        self._places = new[np.argsort(self.rows[new], kind="stable")]
+        self._positions_by_row = new[np.argsort(self.rows[new], kind="stable")]
         self.counts = np.bincount(self.rows[new], minlength=len(ids))
-        self._firsts = np.cumsum(self.counts) - self.counts
-        # Text that the model wrote opens with a word that was put there, which does not count.
-        inside = new[self.tokens[new - UNSCORED] != _GAP]
-        natural = np.bincount(self.rows[inside], minlength=len(ids)).clip(min=_UNSEEN_COUNT)
+        self._row_starts = np.cumsum(self.counts) - self.counts
+        # Generated text opens with its prompt word, which must not count towards a frequency.
+        inside = new[self.tokens[new - hp.UNSCORED_TOKENS] != _GAP]
+        natural = np.bincount(self.rows[inside], minlength=len(ids)).clip(min=hp.UNSEEN_COUNT)
         self.size = len(self.tokens) - len(self._gaps)
-        self.frequencies = natural / (self.size + _UNSEEN_COUNT * len(vocabulary))
+        self.frequencies = natural / (self.size + hp.UNSEEN_COUNT * len(vocabulary))
 
-    def places(self, row: int) -> Ids:
-        return self._places[self._firsts[row] : self._firsts[row] + self.counts[row]]
+    def positions(self, row: int) -> Ids:
+        """Returns every position of one new token."""
+        start = self._row_starts[row]
+        return self._positions_by_row[start : start + self.counts[row]]
 
-    def around(self, place: int, before: int, after: int) -> slice:
-        """The stretch that holds `place`, within its document."""
-        gap = np.searchsorted(self._gaps, place)
+    def window(self, position: int, before: int, after: int) -> slice:
+        """Returns the span around `position`, clipped to its document."""
+        gap = np.searchsorted(self._gaps, position)
         start = self._gaps[gap - 1] + 1
         end = self._gaps[gap]
-        return slice(int(max(start, place - before)), int(min(end, place + after + 1)))
-
-    def anchors(self, random: Random, count: int) -> list[int]:
-        """Places of new tokens. Where the text has none, any places."""
-        pool = self._places if len(self._places) else self._filled
-        return list(map(int, random.choice(pool, count)))
+        return slice(int(max(start, position - before)), int(min(end, position + after + 1)))
 
     def passages(self, random: Random, count: int, length: int) -> list[slice]:
-        """Each holds a new token, at a random distance from its start."""
-        befores = random.integers(length // 4, length - length // 10, count).tolist()
+        """Samples spans of up to `length` tokens, each with a new token at a random offset."""
+        offsets = random.integers(length // 4, length - length // 10, count).tolist()
         return [
-            self.around(place, before, length - before - 1)
-            for place, before in zip(self.anchors(random, count), befores, strict=True)
+            self.window(position, offset, length - offset - 1)
+            for position, offset in zip(self._sample_new(random, count), offsets, strict=True)
         ]
 
     def any_passage(self, random: Random, length: int) -> Ids:
-        """The places of a stretch from anywhere in the text."""
-        place = int(random.choice(self._filled))
-        whole = self.around(place, len(self.tokens), len(self.tokens))
-        start = max(whole.start, min(place - length // 2, whole.stop - length))
-        return np.arange(start, min(start + length, whole.stop))
+        """Samples up to `length` consecutive positions from anywhere in the corpus."""
+        position = int(random.choice(self._token_positions))
+        document = self.window(position, len(self.tokens), len(self.tokens))
+        start = max(document.start, min(position - length // 2, document.stop - length))
+        return np.arange(start, min(start + length, document.stop))
 
-    def alternatives(self, places: Ids, count: int, random: Random) -> Ids:
-        """For each place, tokens that stand elsewhere in the text after the same few tokens.
+    def sample_prefix(self, random: Random, length: int) -> list[int]:
+        """Returns up to `length` tokens that precede a random occurrence of a new token."""
+        (position,) = self._sample_new(random, 1)
+        ids: list[int] = self.tokens[self.window(position, length, -1)].tolist()
+        return ids
 
-        They are draws from an n-gram model, which has read far more than the network has time to.
+    def followers(self, row: int, random: Random, limit: int) -> Ids:
+        """Returns the tokens that come right after a new token: all, or a sample of `limit`."""
+        positions = self.positions(row)
+        if len(positions) > limit:
+            positions = random.choice(positions, limit)
+        following: Ids = self.tokens[positions + 1]
+        return np.extract(following != _GAP, following)
+
+    def sample_ngram_labels(self, positions: Ids, count: int, random: Random) -> Ids:
+        """Samples tokens for each position from an n-gram model, `[len(positions), count]`.
+
+        The n-gram model has read far more text than the network has time to. A draw copies the
+        token at another position with the same context, so a position never sees its true label
+        that way. The orders are interpolated as in Witten and Bell (1991).
         """
-        drawn = random.choice(self._filled, (len(places), count))
-        for contexts, members, firsts, sizes, doubts in self._neighbours:
-            own = contexts[places, None]
-            others = sizes[own] - 1
-            chosen = members[firsts[own] + random.integers(others.clip(min=1), size=drawn.shape)]
-            chosen = np.where(chosen == places[:, None], members[firsts[own] + others], chosen)
-            trusted = random.random(drawn.shape) < others / (others + doubts[own])
-            drawn = np.where(trusted, chosen, drawn)
+        drawn = random.choice(self._token_positions, (len(positions), count))
+        for context_ids, members, starts, sizes, pseudo_counts in self._context_groups:
+            context = context_ids[positions, None]
+            others = sizes[context] - 1
+            # Draw from all members but the last, which replaces a draw of the position itself.
+            offsets = random.integers(others.clip(min=1), size=drawn.shape)
+            chosen = members[starts[context] + offsets]
+            last = members[starts[context] + others]
+            chosen = np.where(chosen == positions[:, None], last, chosen)
+            accepted = random.random(drawn.shape) < others / (others + pseudo_counts[context])
+            drawn = np.where(accepted, chosen, drawn)
         return self.tokens.take(drawn)
 
     @cached_property
-    def chances(self) -> NDArray[np.float64]:
-        """At each place, the probability that an alternative is the token that stands there."""
-        chances: NDArray[np.float64] = np.bincount(self.tokens + 1)[self.tokens + 1] / self.size
-        for contexts, _, _, sizes, doubts in self._neighbours:
-            own = contexts[self._filled]
-            pairs = own * len(self.vocabulary) + self.tokens[self._filled]
-            _, kind, counts = np.unique(pairs, return_inverse=True, return_counts=True)
-            shorter = doubts[own] * chances[self._filled]
-            chances[self._filled] = (counts[kind] - 1 + shorter) / (sizes[own] - 1 + doubts[own])
-        return chances
+    def ngram_probabilities(self) -> NDArray[np.float64]:
+        """The probability that `sample_ngram_labels` draws the true token, `[positions]`."""
+        positions = self._token_positions
+        result: NDArray[np.float64] = np.bincount(self.tokens + 1)[self.tokens + 1] / self.size
+        for context_ids, _, _, sizes, pseudo_counts in self._context_groups:
+            context = context_ids[positions]
+            ngrams = context * len(self.vocabulary) + self.tokens[positions]
+            _, ngram_ids, counts = np.unique(ngrams, return_inverse=True, return_counts=True)
+            lower_order = pseudo_counts[context] * result[positions]
+            # Subtracting 1 leaves the position itself out.
+            total = sizes[context] - 1 + pseudo_counts[context]
+            result[positions] = (counts[ngram_ids] - 1 + lower_order) / total
+        return result
 
-    def lead_in(self, random: Random, length: int) -> list[int]:
-        """The tokens before some new token."""
-        ids: list[int] = self.tokens[self.around(self.anchors(random, 1)[0], length, -1)].tolist()
-        return ids
+    def soft_labels(self, chunks: list[Ids], rows: Ids) -> Iterator[NDArray[np.float32]]:
+        """Yields the n-gram probabilities of `rows` at each chunk's positions, `[chunk, rows]`.
 
-    def followers(self, row: int, random: Random, most: int) -> Ids:
-        places = self.places(row)
-        after: Ids = self.tokens[
-            (places if len(places) <= most else random.choice(places, most)) + 1
-        ]
-        return np.extract(after != _GAP, after)
-
-    def expectations(self, chunks: list[Ids], rows: Ids) -> Iterator[NDArray[np.float32]]:
-        """For the positions of each chunk, the n-gram probability of each of `rows` standing there.
-
-        These soft labels carry the whole corpus to the few positions that the model can read.
+        These labels carry the whole corpus's statistics to the few positions that the model reads.
         """
         column_of = np.full(len(self.ids) + 1, -1)
         column_of[rows] = np.arange(len(rows))
-        wanted = np.flatnonzero(column_of[self.rows] >= 0)
+        occurrences = np.flatnonzero(column_of[self.rows] >= 0)
+        # For each order, a sparse table of counts with the keys `context * len(rows) + column`.
         tables = []
-        for contexts in self._contexts:
-            pairs, counts = np.unique(
-                contexts[wanted] * len(rows) + column_of[self.rows[wanted]], return_counts=True
-            )
-            tables.append((contexts, np.bincount(contexts), pairs, counts))
+        for context_ids in self._context_ids:
+            keys = context_ids[occurrences] * len(rows) + column_of[self.rows[occurrences]]
+            keys, counts = np.unique(keys, return_counts=True)
+            tables.append((context_ids, np.bincount(context_ids), keys, counts))
         for chunk in chunks:
             labels = np.tile(self.frequencies[rows].astype(np.float32), (len(chunk), 1))
-            for weight, (contexts, totals, pairs, counts) in zip(_BACK_OFF, tables, strict=True):
-                own = contexts[chunk]
-                low, high = np.searchsorted(pairs, np.stack([own, own + 1]) * len(rows))
+            for pseudo_count, table in zip(hp.BACKOFF_PSEUDO_COUNTS, tables, strict=True):
+                context_ids, totals, keys, counts = table
+                context = context_ids[chunk]
+                low, high = np.searchsorted(keys, np.stack([context, context + 1]) * len(rows))
                 sizes = high - low
-                found = np.arange(sizes.sum()) + np.repeat(high - np.cumsum(sizes), sizes)
-                labels *= weight
-                labels[np.repeat(np.arange(len(own)), sizes), pairs[found] % len(rows)] += counts[
-                    found
-                ]
-                labels /= (totals[own] + weight)[:, None]
+                # The ranges low:high of all positions, concatenated.
+                entries = np.arange(sizes.sum()) + np.repeat(high - np.cumsum(sizes), sizes)
+                owners = np.repeat(np.arange(len(context)), sizes)
+                labels *= pseudo_count
+                labels[owners, keys[entries] % len(rows)] += counts[entries]
+                labels /= (totals[context] + pseudo_count)[:, None]
             yield labels
 
+    def _sample_new(self, random: Random, count: int) -> list[int]:
+        """Samples positions of new tokens, or of any token if the corpus has no new one."""
+        pool = self._positions_by_row if len(self._positions_by_row) else self._token_positions
+        return list(map(int, random.choice(pool, count)))
+
     @cached_property
-    def _filled(self) -> Ids:
+    def _token_positions(self) -> Ids:
         return np.flatnonzero(self.tokens != _GAP)
 
     @cached_property
-    def _neighbours(self) -> list[tuple[Ids, Ids, Ids, Ids, NDArray[np.float64]]]:
-        """For each length of context, the places grouped by it, and how little a group counts."""
-        levels = []
+    def _context_groups(self) -> list[_ContextGroups]:
+        """The groups for each context length, shortest first."""
+        groups = []
         size = len(self.vocabulary)
-        for contexts, (factor, power) in zip(self._contexts, _DOUBT, strict=False):
-            own = contexts[self._filled]
-            pairs = np.sort(own * size + self.tokens[self._filled])
-            kinds = np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // size)
-            members = self._filled[np.argsort(own, kind="stable")]
-            sizes = np.bincount(own)
-            levels.append(
-                (contexts, members, np.cumsum(sizes) - sizes, sizes, factor * kinds**power)
-            )
-        return levels
+        positions = self._token_positions
+        for context_ids, (factor, power) in zip(self._context_ids, hp.WITTEN_BELL, strict=False):
+            context = context_ids[positions]
+            ngrams = np.sort(context * size + self.tokens[positions])
+            distinct_next = np.bincount(ngrams[np.diff(ngrams, prepend=-1) != 0] // size)
+            members = positions[np.argsort(context, kind="stable")]
+            sizes = np.bincount(context)
+            starts = np.cumsum(sizes) - sizes
+            pseudo_counts = factor * distinct_next**power
+            groups.append(_ContextGroups(context_ids, members, starts, sizes, pseudo_counts))
+        return groups
 
     @cached_property
-    def _contexts(self) -> list[Ids]:
-        """For each length of context, a number for the tokens before each position."""
+    def _context_ids(self) -> list[Ids]:
+        """For each length n, an id for the n tokens before each position, `[positions]`."""
         contexts = [np.roll(self.tokens, 1) + 1]
-        for distance in range(2, len(_BACK_OFF) + 1):
+        for distance in range(2, len(hp.BACKOFF_PSEUDO_COUNTS) + 1):
             longer = contexts[-1] * (len(self.vocabulary) + 1) + np.roll(self.tokens, distance) + 1
             contexts.append(np.unique(longer, return_inverse=True)[1])
         return contexts
+
+
+def scored_mask(sequences: list[list[int]]) -> list[bool]:
+    """Returns, for each token of the sequences, whether its state's prediction is trained on.
+
+    The first states are outliers, and the last has no next token in its sequence.
+    """
+    return [
+        hp.UNSCORED_TOKENS - 1 <= index < len(sequence) - 1
+        for sequence in sequences
+        for index in range(len(sequence))
+    ]
