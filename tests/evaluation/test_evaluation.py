@@ -14,7 +14,7 @@ from workbench.evaluation import scoring
 from workbench.evaluation.bootstrap import paired_interval
 from workbench.evaluation.settings import EvalSettings
 from workbench.evaluation.texts import cut, read_texts
-from workbench.report.display.figures import verdict
+from workbench.report.display.sections import verdict
 from workbench.run.folder import EventReader
 
 ENGLISH = tiny.SAMPLE / "english.txt"

@@ -80,7 +80,7 @@ def test_a_failure_names_its_plugin_and_a_replay_its_other_version(workbench, ll
 
 
 def test_the_documented_metric_shows_for_each_stage(workbench, llama, tmp_path):
-    environment = install(tmp_path / "site", lengths=documented("plugins.md", 1))
+    environment = install(tmp_path / "site", lengths=documented("plugins.md", 2))
     (tmp_path / "a.txt").write_text(text := "The river widened into marsh.")
     recipe = {
         "model": str(llama),

@@ -1,5 +1,6 @@
 """A saved model in the tools that take it further: engines, trainers and older transformers."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -238,3 +239,32 @@ def test_a_folder_of_links_as_in_the_hubs_cache_is_published_whole(run, source, 
     assert (
         truth.contents(run(links, PRUNE)[0]).keys() == truth.contents(run(source, PRUNE)[0]).keys()
     )
+
+
+def test_a_folder_of_links_into_a_dvc_cache_is_published_whole(run, source, tmp_path):
+    (source / "LICENSE").write_text("terms")
+    (links := tmp_path / "links").mkdir()
+    for file in source.iterdir():
+        digest = hashlib.md5(file.read_bytes()).hexdigest()
+        (stored := tmp_path / "dvc" / digest[:2] / digest[2:]).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        stored.write_bytes(file.read_bytes())
+        (links / file.name).symlink_to(stored)
+    assert (run(links, PRUNE)[0] / "LICENSE").read_text() == "terms"
+
+
+def test_licences_come_along_and_look_alikes_do_not(run, source):
+    licences = {"MODEL_LICENSE", "license.md", "LICENSES/MIT.txt"}
+    others = {"use_model.py", "license_key.txt"}
+    (source / "LICENSES").mkdir()
+    for name in licences | others:
+        (source / name).write_text("text")
+    result = run(source, PRUNE)[0]
+    assert {name for name in licences | others if (result / name).exists()} == licences
+
+
+def test_new_embedding_prompts_are_not_served_from_the_cache(run, source):
+    run(source, PRUNE)
+    (source / "config_sentence_transformers.json").write_text('{"prompts": {"q": "the river: "}}')
+    assert not run(source, PRUNE)[1].stages[1].cached

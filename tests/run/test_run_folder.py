@@ -196,3 +196,30 @@ def test_a_released_run_is_replaced_with_force_unless_the_user_added_to_it(relea
         replace(True)
     (released / "run/model/polish.txt").unlink()
     assert replace(True).files == ["source-q8_0.gguf"]
+
+
+def test_force_keeps_weights_that_only_a_date_vouches_for(prune, out):
+    prune()
+    (out / ".written.json").unlink()
+    (out / "model/model.safetensors").write_text("fine-tuned")
+    (out / "events.jsonl").touch()
+    prune(force=True)
+    assert (out / "previous-model/model.safetensors").read_text() == "fine-tuned"
+    assert (out / "model/model.safetensors").stat().st_size > 1000
+
+
+def test_an_edited_recipe_replays_into_its_own_folder_and_is_kept(prune, out):
+    prune()
+    edited = (out / "recipe.yaml").read_text() + "# My note.\n"
+    (out / "recipe.yaml").write_text(edited)
+    run_recipe(out / "recipe.yaml", out=out, force=True, evaluate=False, quiet=True)
+    assert (out / "previous-recipe.yaml").read_text() == edited
+
+
+def test_a_variant_that_the_user_added_to_is_not_left_stale(llama, out):
+    variants = {"a": [{"use": "prune", "with": {"size": 400}}]}
+    recipe = {"model": str(llama), "variants": variants}
+    run_recipe(recipe, out=out, evaluate=False, quiet=True)
+    (out / "model-a/notes.txt").write_text("mine")
+    with pytest.raises(WorkbenchError, match=r"notes\.txt"):
+        run_recipe(recipe, out=out, evaluate=False, quiet=True, force=True)

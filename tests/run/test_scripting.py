@@ -126,3 +126,14 @@ def test_a_step_s_own_figures_tables_and_files_reach_the_reports(llama, tmp_path
     for name in ("report.md", "report.html"):
         text = (tmp_path / "out" / name).read_text()
         assert all(part in text for part in ("count: commonest", "0.5000", "counts.txt"))
+
+
+def test_device_and_dtype_hold_for_one_call_alone(llama, tmp_path):
+    def runtime(out, **settings):
+        sample = {"documents": 1}
+        return run_steps(llama, evaluate=sample, out=tmp_path / out, quiet=True, **settings).runtime
+
+    environment = dict(os.environ)
+    assert runtime("half", device="cpu", dtype="bfloat16")["dtype"] == "bfloat16"
+    assert runtime("default")["dtype"] == "float32"
+    assert {k for k in os.environ if k.startswith("WORKBENCH")} <= environment.keys()

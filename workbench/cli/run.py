@@ -76,13 +76,13 @@ def run(
 
 def _read_recipe(path: Path, model: str | None, settings: list[str]) -> "RecipeDocument":
     """Reads the recipe, and applies the `--model` and `--set` overrides."""
-    from workbench.recipe.bundled import own_or_bundled
+    from workbench.recipe.bundled import local_or_bundled
     from workbench.recipe.document import RecipeDocument, from_yaml
 
     document = (
         RecipeDocument.parse(_read_stdin())
         if str(path) == "-"
-        else RecipeDocument.read(own_or_bundled(path))
+        else RecipeDocument.read(local_or_bundled(path))
     )
     if model is not None:
         document.override("model", checked(Source, model, "--model").root, "--model")

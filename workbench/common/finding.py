@@ -14,4 +14,4 @@ class Finding:
     fault: str
     """What is wrong."""
     mend: str
-    """How to fix it."""
+    """How to fix it. `workbench check --json` has it under this name."""

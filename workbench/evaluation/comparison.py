@@ -13,11 +13,11 @@ from workbench.evaluation.settings import EvalSettings, Ratio
 from workbench.evaluation.texts import Texts, cut, halve_to_fit
 from workbench.model.subject import Subject
 from workbench.report.events import (
-    DomainFigures,
+    DomainScores,
     Event,
     Note,
     Progress,
-    RatioFigures,
+    RatioScores,
     WorstDocuments,
 )
 from workbench.runtime import distributed
@@ -80,7 +80,7 @@ class Comparison:
             if stage:
                 metrics["tokens_saved"] = 1 - metrics["tokens"] / max(before, 1)
             metrics |= self._metrics.report(stage, parent, name)
-            self._emit(DomainFigures(stage=stage, domain=name, figures=metrics))
+            self._emit(DomainScores(stage=stage, domain=name, figures=metrics))
 
     def score(self, stages: Sequence[int]) -> None:
         """Scores the documents that these stages have not scored yet.
@@ -120,7 +120,7 @@ class Comparison:
 
             timing = partial(generation_speeds, subjects, documents, self._seed, progress)
             for stage, metrics in distributed.from_leader(timing).items():
-                self._emit(DomainFigures(stage=stage, domain=name, figures=metrics))
+                self._emit(DomainScores(stage=stage, domain=name, figures=metrics))
 
     def _predict(self, stages: list[int]) -> None:
         """Predicts the missing windows round by round, and emits running metrics after each."""
@@ -182,7 +182,7 @@ class Comparison:
         if previous is not base and all(map(previous.has, ready)):
             change = compare(*current.paired(previous, ready), self._seed)
             metrics |= {f"step_{key}": value for key, value in change.items()}
-        self._emit(DomainFigures(stage=stage, domain=name, figures=metrics))
+        self._emit(DomainScores(stage=stage, domain=name, figures=metrics))
         return metrics
 
     def _note_once(self, stage: int, text: str) -> None:
@@ -210,7 +210,7 @@ class Comparison:
             for group in (ratio.of, ratio.over)
         )
         metrics = group_ratio(above, below, ratio.threshold, self._seed)
-        self._emit(RatioFigures(stage=stage, name=f"{ratio.of} / {ratio.over}", figures=metrics))
+        self._emit(RatioScores(stage=stage, name=f"{ratio.of} / {ratio.over}", figures=metrics))
 
 
 def _fits(subject: Subject, window: str) -> bool:

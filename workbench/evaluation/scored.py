@@ -10,7 +10,7 @@ from workbench.evaluation.bootstrap import Pair
 from workbench.evaluation.predictions import PredictionCache
 from workbench.evaluation.tally import Score, loss_on_text, summarize
 from workbench.model.subject import Subject
-from workbench.report.events import HitDocument
+from workbench.report.events import RegressedDocument
 
 Document = list[str]
 """The windows of one document."""
@@ -64,7 +64,7 @@ class StageScores:
         """Returns the bits and bytes of this stage and of `other`, each `[documents, 2]`."""
         return self._rows(documents)[:, :2], other._rows(documents)[:, :2]
 
-    def worst(self, other: "StageScores", documents: list[Document]) -> list[HitDocument]:
+    def worst(self, other: "StageScores", documents: list[Document]) -> list[RegressedDocument]:
         """Returns the documents whose bits per byte rose most from `other` to this stage."""
         after = self._bits_per_byte(documents)
         before = other._bits_per_byte(documents)
@@ -76,7 +76,7 @@ class StageScores:
                     sides = [(s.subject.vocabulary, s.predictions[window]) for s in (other, self)]
                     parts += loss_on_text(window, *sides)
             scores = {"before": before[index], "after": after[index]}
-            found.append(HitDocument(number=index + 1, parts=parts[:_SHOWN_PARTS], **scores))
+            found.append(RegressedDocument(number=index + 1, parts=parts[:_SHOWN_PARTS], **scores))
         return found
 
     def _bits_per_byte(self, documents: list[Document]) -> NDArray[np.float64]:

@@ -89,6 +89,11 @@ class EvalSettings(Section):
     """With none, the built-in sample is scored."""
     ratios: list[Ratio] = []
 
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _one_with_options(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
+
     @field_validator("metrics")
     @classmethod
     def _check_duplicates(cls, entries: list[MetricEntry]) -> list[MetricEntry]:

@@ -1,4 +1,4 @@
-"""A source model on disk. It is only ever read."""
+"""`Checkpoint`: reads a source model's config, tokenizer and tensor index. It never writes."""
 
 import re
 from copy import copy, deepcopy
@@ -14,7 +14,7 @@ from workbench.common.source import Source
 from workbench.model.configs import GENERATION, MODEL, Configs, text_config, with_default_ids
 from workbench.model.id_checks import repair_ids
 from workbench.model.kinds import KINDS, ModelKind
-from workbench.model.side_files import belongs_to, refuse_foreign_links, side_files
+from workbench.model.side_files import PROMPTS, belongs_to, refuse_foreign_links, side_files
 from workbench.model.tensors import (
     FLOATS,
     INDEX_FILE,
@@ -32,10 +32,19 @@ if TYPE_CHECKING:
     from workbench.model.network import Networks
 
 _IN_LAYER = re.compile(r"\.\d+\.")
-_MODEL_FILES = (MODEL, GENERATION, "*.safetensors*", "pytorch_model*", "adapter_config.json")
+_MODEL_FILES = (
+    MODEL,
+    GENERATION,
+    PROMPTS,
+    "*.safetensors*",
+    "pytorch_model*",
+    "adapter_config.json",
+)
 
 
 class Checkpoint:
+    """A model on disk, and which of its tensors have a row for each token."""
+
     def __init__(self, source: Source, runtime: Runtime, *, tables_only: bool = False) -> None:
         """With `tables_only`, only the shards that hold the embedding or the head are fetched."""
         self.source = source
@@ -49,7 +58,7 @@ class Checkpoint:
         self.tensors = find_tensors(source, self.kind.embedding_or_head if tables_only else "")
         self.embedding = self._find_embedding()
         self.rows = self.tensors[self.embedding].shape[0]
-        self.head = self._find_own_head()
+        self.head = self._find_untied_head()
         """The name of the output matrix, or None when it is tied to the embedding."""
         self.table_names = [name for name in self.tensors if self._is_table(name)]
         """Every tensor with a row for each token."""
@@ -95,7 +104,7 @@ class Checkpoint:
             raise WorkbenchError(f"{changed[0][0]} changed during the run. Run it again.")
 
     def _present_stamps(self) -> list[Stamp]:
-        """A hub snapshot is named by its commit, and never changes."""
+        """Sizes and dates of the model's files. A hub snapshot never changes, and has none."""
         if not self.source.is_local:
             return []
         files = [file for pattern in _MODEL_FILES for file in self.folder.glob(pattern)]
@@ -153,8 +162,8 @@ class Checkpoint:
             raise self._refusal(f"config.json says {rows:,} rows, but {name} has {found:,}.")
         return name
 
-    def _find_own_head(self) -> str | None:
-        """The tensors decide, since the flag in the config can be wrong."""
+    def _find_untied_head(self) -> str | None:
+        """Names an untied head. The tensors decide, since the config's tie flag can be wrong."""
         names = [
             name for name in self.tensors if self.kind.head.search(name) and name != self.embedding
         ]
@@ -194,9 +203,8 @@ class Checkpoint:
         suspect = not _IN_LAYER.search(name) or tensor.dtype not in FLOATS or "embed" in name
         if per_token and suspect and self.rows not in sizes:
             problem = f"{described} seems to have an entry for each token, but is unknown"
-            if not _IN_LAYER.search(
-                name
-            ):  # It may be a head, and then even a score would be wrong.
+            # Outside the layers it may be a head, and then even a score would be wrong.
+            if not _IN_LAYER.search(name):
                 raise self._refusal(f"{problem}.")
             return problem
         return None

@@ -10,11 +10,15 @@ from workbench.model.configs import GENERATION, MODEL
 from workbench.tokenizer.load import tokenizer_files
 
 # A list of what comes along, since a stale vocab.json or ONNX copy would win in other tools.
-_LICENCE = re.compile(r"(?i)(licen[cs]e|notice|copying|use_).*")
+_LICENCE = re.compile(
+    r"(LICEN[CS]E|NOTICE|COPYING|USE_).*"
+    r"|(?i:(.+[-_ ])?(licen[cs]e|notice|copying|use_policy)(\.(txt|md|rst|pdf|html))?)"
+)
+_CONTENT_HASH = re.compile(r"[0-9a-f]{30}")
 _PROCESSOR = re.compile(r".*processor_config\.json|chat_template\.json")
 _MODULES = "modules.json"
-_PROMPTS = "config_sentence_transformers.json"
-_SENTENCE_TRANSFORMERS = (_MODULES, _PROMPTS, "sentence_bert_config.json")
+PROMPTS = "config_sentence_transformers.json"
+_SENTENCE_TRANSFORMERS = (_MODULES, PROMPTS, "sentence_bert_config.json")
 
 
 def side_files(source: Source, *, processors: bool = True) -> list[Path]:
@@ -27,6 +31,7 @@ def side_files(source: Source, *, processors: bool = True) -> list[Path]:
         or file.name in _SENTENCE_TRANSFORMERS
         or (processors and _PROCESSOR.fullmatch(file.name))
     ]
+    files += folder.glob("LICENSES/[!.]*")
     for module in _module_folders(folder):
         source.fetch([f"{module}/*"])
         files += (folder / module).rglob("[!.]*")
@@ -35,21 +40,26 @@ def side_files(source: Source, *, processors: bool = True) -> list[Path]:
 
 def embedding_prompts(folder: Path) -> list[str]:
     """What sentence-transformers puts before a text, such as `query: `."""
-    prompts = read_json(folder / _PROMPTS, optional=True).get("prompts") or {}
+    prompts = read_json(folder / PROMPTS, optional=True).get("prompts") or {}
     return [prompt for prompt in prompts.values() if isinstance(prompt, str)]
 
 
 def belongs_to(folder: Path, file: Path) -> bool:
-    """A link counts if it leads to where the model's main files are, as in the hub's cache."""
+    """Whether a file is the model's, and not a link to some other file of the user's.
+
+    A link may lead to where the model's main files are, or into a store that names files by their
+    hash, as those of the hub, DVC and git-annex do.
+    """
     target = file.resolve()
     main = [folder / MODEL, *folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]
     homes = {path.resolve().parent for path in main}
     in_hub_cache = target.parent.name == "blobs" and target.parent.parent.match("models--*")
-    return target.is_relative_to(folder.resolve()) or target.parent in homes or in_hub_cache
+    in_store = in_hub_cache or bool(_CONTENT_HASH.search(target.name))
+    return target.is_relative_to(folder.resolve()) or target.parent in homes or in_store
 
 
 def refuse_foreign_links(folder: Path) -> None:
-    """What these files hold is saved with the model, whatever it is, and cannot be left out."""
+    """Raises if a file that must be saved with the model, whatever it holds, links outside it."""
     free_form = [file for file in tokenizer_files(folder) if not file.match("tokenizer.*")]
     for file in (folder / GENERATION, *free_form):
         if not (belongs_to(folder, file) or _beside_tokenizer(folder, file)):

@@ -13,7 +13,7 @@ def bundled_recipes() -> list[Path]:
     return sorted((root / name).glob("*.yaml"), key=lambda path: (path.stem != "demo", path))
 
 
-def own_or_bundled(path: Path) -> Path:
+def local_or_bundled(path: Path) -> Path:
     """Returns `path` if it exists, or else the bundled recipe of that name if there is one."""
     if path.exists():
         return path

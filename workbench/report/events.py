@@ -14,7 +14,7 @@ class _Event(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
 
 
-class Place(_Event):
+class StagePosition(_Event):
     """A stage's position in the tree of a study."""
 
     parent: int = 0
@@ -36,7 +36,7 @@ class Started(_Event):
     """The recipe's note on each stage."""
     keys: list[str] = []
     """Each stage's cache key."""
-    places: list[Place] = []
+    places: list[StagePosition] = []
     """If empty, each stage's parent is the stage before it."""
     versions: dict[str, str] = {}
     runtime: dict[str, str] = {}
@@ -75,7 +75,7 @@ class Statistics(_Event):
     stats: dict[str, Any]
 
 
-class DomainFigures(_Event):
+class DomainScores(_Event):
     """A stage's metrics on one domain. Later values replace earlier ones of the same name."""
 
     kind: Literal["domain"] = "domain"
@@ -84,7 +84,7 @@ class DomainFigures(_Event):
     figures: dict[str, Any]
 
 
-class RatioFigures(_Event):
+class RatioScores(_Event):
     """A stage's ratio between the mean deltas of two groups of domains."""
 
     kind: Literal["ratio"] = "ratio"
@@ -93,7 +93,7 @@ class RatioFigures(_Event):
     figures: dict[str, Any]
 
 
-class HitDocument(_Event):
+class RegressedDocument(_Event):
     """One of the documents whose loss rose most."""
 
     number: int
@@ -111,7 +111,7 @@ class WorstDocuments(_Event):
     stage: int
     domain: str
     against: int
-    documents: list[HitDocument]
+    documents: list[RegressedDocument]
 
 
 class Note(_Event):
@@ -174,8 +174,8 @@ Event = (
     | Rekeyed
     | Progress
     | Statistics
-    | DomainFigures
-    | RatioFigures
+    | DomainScores
+    | RatioScores
     | WorstDocuments
     | Note
     | Listing

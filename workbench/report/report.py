@@ -42,7 +42,7 @@ class Stage(BaseModel):
     variant: str = ""
     last: bool = Field(default=False, exclude=True)
     seed: int | None = None
-    """See `events.Place`."""
+    """See `events.StagePosition`."""
     saved: str | None = None
     """In a study with variants, the name of the folder that holds this stage's model."""
     note: str = ""
@@ -55,7 +55,7 @@ class Stage(BaseModel):
     messages: list[str] = []
     tables: dict[str, list[dict[str, Any]]] = {}
     curves: dict[str, list[tuple[float, float]]] = {}
-    worst: dict[tuple[str, int], list[events.HitDocument]] = Field(default={}, exclude=True)
+    worst: dict[tuple[str, int], list[events.RegressedDocument]] = Field(default={}, exclude=True)
     """By domain, and the stage that they are compared with."""
 
     @property
@@ -113,7 +113,7 @@ def fold(report: Report, event: events.Event) -> Report:
     match event:
         case events.Started():
             notes = dict(enumerate(event.notes))
-            linear = [events.Place(parent=max(i - 1, 0)) for i in range(len(event.stages))]
+            linear = [events.StagePosition(parent=max(i - 1, 0)) for i in range(len(event.stages))]
             positions = event.places or linear
             stages = [
                 Stage(step=step, note=notes.get(i, ""), **dict(positions[i]))
@@ -148,10 +148,10 @@ def fold(report: Report, event: events.Event) -> Report:
     match event:
         case events.Statistics():
             change = {"stats": stage.stats | event.stats}
-        case events.DomainFigures():
+        case events.DomainScores():
             metrics = stage.domains.get(event.domain, {}) | event.figures
             change = {"domains": stage.domains | {event.domain: metrics}}
-        case events.RatioFigures():
+        case events.RatioScores():
             change = {"ratios": stage.ratios | {event.name: event.figures}}
         case events.Note():
             change = {"messages": [*stage.messages, event.text]}

@@ -79,11 +79,11 @@ def check_folder(folder: Path, source: Path, *, force: bool) -> None:
     """Refuses a folder where a run would overwrite the source, a finished run or others' files."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Choose another --out.")
-    place = folder.resolve()
+    resolved = folder.resolve()
     source = source.resolve()
     written = _manifest(folder)
-    replaced = (place / name for name in (MODEL, *written.entries))
-    if place.is_relative_to(source) or any(map(source.is_relative_to, replaced)):
+    replaced = (resolved / name for name in (MODEL, *written.entries))
+    if resolved.is_relative_to(source) or any(map(source.is_relative_to, replaced)):
         raise UsageError(
             f"Saving to {folder} would write to the source model. Choose another --out."
         )
@@ -94,6 +94,8 @@ def check_folder(folder: Path, source: Path, *, force: bool) -> None:
 
 @dataclass(frozen=True)
 class Claim:
+    """A locked run folder, and the way that a run adds files to it."""
+
     folder: Path
     work: Path
     """Where the run writes: the folder, or a hidden one in it while a finished run is replaced."""
@@ -115,10 +117,10 @@ class Claim:
         if self.work != self.folder:
             used -= set(_owned(self.folder))
         others = (path.name for path in (*beside, *self.work.iterdir()))
-        taken = {one.lower() for one in (*used, *_RESERVED, *others)}
+        taken = {other.lower() for other in (*used, *_RESERVED, *others)}
         wanted = Path(name)
         choices = (name if n == 1 else f"{wanted.stem}-{n}{wanted.suffix}" for n in count(1))
-        return next(one for one in choices if one.lower() not in taken)
+        return next(choice for choice in choices if choice.lower() not in taken)
 
     def staged_files(self) -> list[Path]:
         return sorted(self.work.glob(f"{_STAGING}/*"))
@@ -167,6 +169,7 @@ def claim(folder: Path, source: Path, *, force: bool) -> Iterator[Claim]:
 
 
 def _move_replacement_in(folder: Path) -> None:
+    """Replaces the folder's run with the finished one that waits in its hidden subfolder."""
     if not _is_finished(work := folder / REPLACEMENT):
         return
     new = _manifest(work)
@@ -182,7 +185,11 @@ def _move_replacement_in(folder: Path) -> None:
 
 
 def _refuse_foreign_files(folder: Path, written: Manifest, remark: str = "") -> None:
-    if not (foreign := [file for name in _RESERVED for file in written.foreign_files(name)]):
+    """Raises if a name that a run replaces holds anything that no run wrote."""
+    names = [*_RESERVED, *(name for name in written.entries if name.startswith(f"{MODEL}-"))]
+    if RECIPE in written.entries:  # Users edit it to replay a run. `_clear` keeps their version.
+        names.remove(RECIPE)
+    if not (foreign := [file for name in names for file in written.foreign_files(name)]):
         return
     if not written.entries:
         name = foreign[0].relative_to(folder).parts[0]
@@ -206,11 +213,12 @@ def _is_finished(folder: Path) -> bool:
 
 
 def _holds_results(folder: Path) -> bool:
-    """Models and files are published only when whole, so they count whatever the events say."""
+    """Whether a run finished here, or left a model or a file. Those are only published whole."""
     return _is_finished(folder) or any(name not in _RECORDS for name in _owned(folder))
 
 
 def _manifest(folder: Path) -> Manifest:
+    """Reads the folder's manifest, or derives one from its events if it has none."""
     written = Manifest(folder)
     if not written.exists and (events := _events(folder)):
         names = [Path(event.name).name for event in events if isinstance(event, FileSaved)]
@@ -231,8 +239,14 @@ def _owned(folder: Path) -> list[str]:
 def _clear(folder: Path) -> None:
     """Removes a run's files, and nothing else."""
     _remove_leftovers(folder)
+    written = _manifest(folder)
+    if RECIPE in written.entries and written.foreign_files(RECIPE):
+        _set_aside(folder / RECIPE)
     for path in (folder / name for name in _owned(folder) if name != EVENTS):
-        if path.is_dir():  # Moved first, so that no half-deleted model is left.
+        if not written.exists and path.name not in _RECORDS:
+            # Without a manifest only dates vouch for these weights, and a copy resets dates.
+            _set_aside(path)
+        elif path.is_dir():  # Moved first, so that no half-deleted model is left.
             shutil.rmtree(path.rename(folder / f".{MODEL}.old.partial"))
         else:
             path.unlink()
@@ -242,7 +256,15 @@ def _clear(folder: Path) -> None:
     (folder / EVENTS).write_bytes(b"")
 
 
+def _set_aside(path: Path) -> None:
+    """Renames `model` to `previous-model`, or to `previous-2-model` if that is taken."""
+    prefixes = ("previous" if number == 1 else f"previous-{number}" for number in count(1))
+    choices = (path.with_name(f"{prefix}-{path.name}") for prefix in prefixes)
+    path.rename(next(choice for choice in choices if not os.path.lexists(choice)))
+
+
 def _remove_leftovers(folder: Path) -> None:
+    """Removes the partial files of a run that was cut short."""
     for leftover in (folder / _STAGING, *folder.glob(f".{MODEL}*.partial")):
         shutil.rmtree(leftover, ignore_errors=True)
     for name in (*_RECORDS, manifest.FILE):

@@ -11,7 +11,7 @@ from workbench.evaluation.texts import read_texts, skipped_files
 from workbench.model.configs import MODEL, text_config
 from workbench.model.subject import Subject
 from workbench.plugin.registry import library_versions
-from workbench.report.events import DomainFigures, Event, Finished, Note, Started, Statistics
+from workbench.report.events import DomainScores, Event, Finished, Note, Started, Statistics
 from workbench.run.cache_keys import model_key
 from workbench.tokenizer.load import load_vocabulary
 from workbench.tokenizer.statistics import text_statistics, vocabulary_statistics
@@ -37,7 +37,7 @@ def inspect_model(source: Source, settings: EvalSettings, emit: Callable[[Event]
     stats = subject.statistics() if subject else vocabulary_statistics(vocabulary)
     emit(Statistics(stage=0, stats=stats | ({"rows": rows} if rows else {})))
     for name, documents in texts.items():
-        emit(DomainFigures(stage=0, domain=name, figures=text_statistics(vocabulary, documents)))
+        emit(DomainScores(stage=0, domain=name, figures=text_statistics(vocabulary, documents)))
     emit(Finished(outcome="done"))
 
 

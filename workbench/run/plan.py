@@ -19,7 +19,7 @@ from workbench.plugin.options import find_options, map_options
 from workbench.plugin.registry import credit
 from workbench.plugin.step import Step
 from workbench.recipe.schema import Recipe, StepEntry
-from workbench.report.events import Event, Place, Progress
+from workbench.report.events import Event, Progress, StagePosition
 from workbench.run.cache_keys import model_key, step_key
 from workbench.runtime.settings import Runtime
 
@@ -30,7 +30,7 @@ class PlannedStage:
 
     key: str
     """The cache key of its results."""
-    place: Place = field(default_factory=Place)
+    place: StagePosition = field(default_factory=StagePosition)
     """Its position in the tree: parent, variant and seed."""
     entry: StepEntry | None = None
     """None for the base."""
@@ -113,7 +113,7 @@ def _plan_stages(recipe: Recipe, base: Subject) -> tuple[list[PlannedStage], dic
                 if number < len(stages):  # An earlier variant or seed has planned this stage.
                     continue
                 seeded = step.seeded or stages[parent].place.seed is not None
-                place = Place(
+                place = StagePosition(
                     parent=parent,
                     variant=variant if depth > len(recipe.steps) else "",
                     last=depth == len(chain),

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from rich.console import Console
 from rich.text import Text
 
-from workbench.report.display.figures import Section
+from workbench.report.display.sections import Section
 from workbench.report.display.text import plain
 
 _LABEL_WIDTH = 20

@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from workbench.report.display import plots
-from workbench.report.display.figures import LEGENDS, any_value, columns, remarks, sections
+from workbench.report.display.sections import LEGENDS, any_value, columns, remarks, sections
 from workbench.report.display.text import visible
 from workbench.report.report import Report
 

@@ -45,7 +45,7 @@ class PlainLines:
             ):
                 count = f" {event.done:,}/{event.total:,}" if event.total else ""
                 return progress_label(report, event) + count
-            case events.DomainFigures(figures={"scored": scored, "bits_per_byte": bits}):
+            case events.DomainScores(figures={"scored": scored, "bits_per_byte": bits}):
                 stage = report.stages[event.stage]
                 total = stage.domains[event.domain]["documents"]
                 delta = f" ({event.figures['delta']:+z.4f})" if "delta" in event.figures else ""

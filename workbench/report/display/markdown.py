@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.report.display.figures import LEGENDS, any_value, columns, remarks, sections
+from workbench.report.display.sections import LEGENDS, any_value, columns, remarks, sections
 from workbench.report.display.text import visible
 from workbench.report.report import Report
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isfinite
 
-from workbench.report.display.figures import verdict
+from workbench.report.display.sections import verdict
 from workbench.report.report import Report
 
 

@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.report.display.charts import sparkline
-from workbench.report.display.figures import messages, sections
 from workbench.report.display.lines import progress_label
+from workbench.report.display.sections import messages, sections
 from workbench.report.display.text import plain
 from workbench.report.report import Report
 

@@ -10,8 +10,8 @@ from textual.widgets.option_list import Option
 
 from workbench.common.errors import UsageError
 from workbench.recipe.document import RecipeDocument
-from workbench.report.display.figures import Section, sections
 from workbench.report.display.grid import Grid
+from workbench.report.display.sections import Section, sections
 from workbench.report.display.text import plain
 from workbench.report.report import Report
 from workbench.run.folder import RECIPE

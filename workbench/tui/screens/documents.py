@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from workbench.report.display.text import plain
-from workbench.report.events import HitDocument
+from workbench.report.events import RegressedDocument
 from workbench.tui.screens.dialogs import Reader
 
 # Pairs of (minimum bits lost, style), chosen by hand. Underline and reverse work without colour.
@@ -14,7 +14,7 @@ _GAINED = "italic green"
 class Documents(Reader):
     """A reader that highlights each span of the documents by the bits lost or gained on it."""
 
-    def __init__(self, heading: str, documents: list[HitDocument]) -> None:
+    def __init__(self, heading: str, documents: list[RegressedDocument]) -> None:
         legend = Text.assemble(
             (f"{_MARKS[0][0]}+ bits lost", _MARKS[0][1]),
             "  ",
@@ -25,7 +25,7 @@ class Documents(Reader):
         super().__init__(heading, Text("\n\n").join([legend, *map(_marked, documents)]))
 
 
-def _marked(document: HitDocument) -> Text:
+def _marked(document: RegressedDocument) -> Text:
     change = document.after - document.before
     title = (
         f"Document {document.number}: {document.before:.3f} → {document.after:.3f} ({change:+.3f})"

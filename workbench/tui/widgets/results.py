@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from workbench.report.display.charts import line_chart, signed_bar
-from workbench.report.display.figures import VERDICT_STYLES, change_of, messages, sections, verdict
 from workbench.report.display.grid import Grid, wrapped
+from workbench.report.display.sections import VERDICT_STYLES, change_of, messages, sections, verdict
 from workbench.report.display.table import curves
 from workbench.report.display.text import plain
 from workbench.tui.screens.documents import Documents

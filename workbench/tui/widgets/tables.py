@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from workbench.common.files import Json
-from workbench.report.display.figures import any_value, columns
+from workbench.report.display.sections import any_value, columns
 from workbench.report.display.text import plain, visible
 from workbench.tui.screens.dialogs import Reader
 from workbench.tui.widgets.inputs import Line
