@@ -25,7 +25,7 @@ class DropParts(Step):
     def check(self, source: "workbench.Subject", vocabulary: "workbench.Vocabulary") -> None:
         """Raises if one of the parts cannot be removed from this model."""
         for part in self.parts:
-            source.without(part)
+            source.without(part)  # Called only for its error.
 
     def run(self, subject: "workbench.Subject", context: Context) -> "workbench.Subject":
         """Removes each part, and records how many bytes that saves."""

@@ -70,8 +70,8 @@ def test_every_word_gets_a_verdict(run, llama):
     _, report = run(llama, ("add-words", {"words": words, "init": "mean", "refine_tokens": 0}))
     assert [row["reason"] for row in verdicts(report).values()] == [
         "already one token",
-        "crosses a split",
-        "crosses a split",
+        "split by the pre-tokenizer",
+        "split by the pre-tokenizer",
         "holds an added token",
         "not in the inner lexicon",
         "longer than 64 characters",

@@ -109,7 +109,7 @@ async def test_each_words_verdict(app, size):
         await submit(pilot, "rejected")
         await press(pilot, "enter")
         assert "[b]" in screen(app)
-        assert "crosses a split" in screen(app)
+        assert "split by the pre-tokenizer" in screen(app)
 
 
 async def test_trying_text_and_generating_from_both_models(app, size, place):

@@ -26,7 +26,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "plugins": plugins.list_plugins,
     "new-plugin": new_plugin.new_plugin,
     "schema": schema.print_schema,
-    "cache": cache.show_cache,
+    "cache": cache.cache_command,
 }
 
 cli = typer.Typer(

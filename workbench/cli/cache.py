@@ -9,11 +9,11 @@ from workbench.cli.options import AsJson
 from workbench.report.display.text import megabytes, visible
 
 
-def show_cache(
+def cache_command(
     clear: Annotated[bool, typer.Option("--clear", help="Delete all cached results.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show where the cache of steps and scores is, and how full."""
+    """Show the folder and size of the cache of steps and scores, or clear it."""
     from workbench.common import cache
 
     if clear:

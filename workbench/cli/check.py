@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, checked
+from workbench.cli.options import AsJson, parse_argument
 from workbench.common.source import Source
 from workbench.report.display.text import visible
 
@@ -18,8 +18,8 @@ def check(
     from workbench.report.display.monitor import Monitor
     from workbench.validation.check import check_model
 
-    with Monitor():
-        findings = check_model(checked(Source, model, "MODEL"))
+    with Monitor():  # It shows downloads.
+        findings = check_model(parse_argument(Source, model, "MODEL"))
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
         print(json.dumps({"errors": errors, "findings": list(map(asdict, findings))}, indent=2))

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked, installed_plugins
+from workbench.cli.options import (
+    AsJson,
+    ComputeDtype,
+    Device,
+    MaxMemory,
+    installed_plugins,
+    parse_argument,
+)
 from workbench.common.errors import UsageError
 from workbench.common.source import Source
 from workbench.data.corpus import Corpus
@@ -15,7 +22,11 @@ from workbench.runtime.settings import Runtime
 
 NamedTexts = Annotated[
     list[str] | None,
-    typer.Option("--text", metavar="NAME=FILE", help="A domain's text. Give it once for each."),
+    typer.Option(
+        "--text",
+        metavar="NAME=FILE",
+        help="A domain's text, with or without NAME=. Repeat it for more.",
+    ),
 ]
 Documents = Annotated[int, typer.Option(min=1, help="How many documents of each domain to use.")]
 
@@ -31,7 +42,7 @@ def inspect(
     from workbench.report.display.monitor import Monitor
     from workbench.run.measure import inspect_model
 
-    source = checked(Source, model, "MODEL")
+    source = parse_argument(Source, model, "MODEL")
     settings = _settings(text or [], documents)
     with Monitor() as monitor:
         inspect_model(source, settings, monitor)
@@ -51,7 +62,7 @@ def evaluate(
         list[str] | None, typer.Option(metavar="NAME", help="A plugin's metric to measure too.")
     ] = None,
     device: Device = None,
-    dtype: InDtype = None,
+    dtype: ComputeDtype = None,
     max_memory: MaxMemory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,13 +71,13 @@ def evaluate(
     from workbench.report.display.monitor import Monitor
     from workbench.run.measure import evaluate_models
 
-    runtime = distributed.join(Runtime.parse(device, dtype, max_memory))
-    sources = [(model, checked(Source, model, "MODEL")) for model in models]
-    metrics = checked(
+    runtime = distributed.join_process_group(Runtime.parse(device, dtype, max_memory))
+    sources = [(model, parse_argument(Source, model, "MODEL")) for model in models]
+    metrics = parse_argument(
         EvalSettings,
         {"metrics": metric},
         "--metric",
-        {"registry": installed_plugins(context), "base": Path.cwd()},
+        context={"registry": installed_plugins(context), "base": Path.cwd()},
     ).metrics
     settings = _settings(text or [], documents).model_copy(
         update={"window": window, "speed": speed, "metrics": metrics}
@@ -87,5 +98,5 @@ def _settings(texts: list[str], documents: int) -> EvalSettings:
             file = text
         if name in domains:
             raise UsageError(f"--text {text}: the name '{name}' is given twice.")
-        domains[name] = Domain(text=checked(Corpus, file, f"--text {name}"))
+        domains[name] = Domain(text=parse_argument(Corpus, file, f"--text {name}"))
     return EvalSettings(documents=documents, domains=domains)

@@ -12,14 +12,14 @@ from workbench.runtime.settings import Dtype
 T = TypeVar("T", bound=BaseModel)
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str | None, typer.Option(help="Where to compute, such as cpu or cuda:1.")]
-InDtype = Annotated[Dtype | None, typer.Option(help="The type to compute in.")]
+ComputeDtype = Annotated[Dtype | None, typer.Option(help="The type to compute in.")]
 MaxMemory = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="The most weights on one device, such as 6GB."),
 ]
 
 
-def checked(kind: type[T], value: object, argument: str, context: object = None) -> T:
+def parse_argument(kind: type[T], value: object, argument: str, context: object = None) -> T:
     """Validates a value as the pydantic model `kind`, or raises an error naming the argument."""
     from workbench.recipe.problems import explain
 

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli.options import AsJson, Device, InDtype, MaxMemory, checked, installed_plugins
+from workbench.cli.options import (
+    AsJson,
+    ComputeDtype,
+    Device,
+    MaxMemory,
+    installed_plugins,
+    parse_argument,
+)
 from workbench.common.errors import UsageError
 from workbench.common.source import Source
 from workbench.report.display.text import megabytes, visible
@@ -40,14 +47,14 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and show the plan.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a finished run.")] = False,
     device: Device = None,
-    dtype: InDtype = None,
+    dtype: ComputeDtype = None,
     max_memory: MaxMemory = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a recipe, and save the model with its report."""
     from workbench.runtime import transformers_worker
 
-    runtime = distributed.join(Runtime.parse(device, dtype, max_memory))
+    runtime = distributed.join_process_group(Runtime.parse(device, dtype, max_memory))
     document = _read_recipe(recipe, model, settings or [])
     validated = document.validate(installed_plugins(context))
     if not dry_run:
@@ -85,7 +92,7 @@ def _read_recipe(path: Path, model: str | None, settings: list[str]) -> "RecipeD
         else RecipeDocument.read(local_or_bundled(path))
     )
     if model is not None:
-        document.override("model", checked(Source, model, "--model").root, "--model")
+        document.override("model", parse_argument(Source, model, "--model").root, "--model")
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:

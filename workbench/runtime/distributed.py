@@ -28,7 +28,7 @@ _state: Any = None
 _alone = ContextVar("alone", default=False)
 
 
-def join(runtime: Runtime) -> Runtime:
+def join_process_group(runtime: Runtime) -> Runtime:
     """Joins the launcher's process group, if there is one, and returns this process's runtime.
 
     Only commands call this: a user's distributed script may use the workbench on one rank alone.

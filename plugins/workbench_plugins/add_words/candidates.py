@@ -124,5 +124,5 @@ def _rejection_reason(vocabulary: Vocabulary, word: Word) -> str:
     if any(piece in spaced for piece in vocabulary.added):
         return "holds an added token"
     if len(word.text.split()) > 1 or len(vocabulary.split(spaced)) > 1:
-        return "crosses a split"
+        return "split by the pre-tokenizer"
     return ""

@@ -22,11 +22,11 @@ _PLACEHOLDER = " x"
 _BATCH_WORDS = 512
 _BATCH_LOGIT_ROWS = 256
 
-Pieces = Sequence[Sequence[int]]
+WordIds = Sequence[Sequence[int]]
 """The subword ids of each word."""
 
 
-def word_states(decoder: Decoder, words: Pieces, layers: Sequence[int]) -> Tensor:
+def word_states(decoder: Decoder, words: WordIds, layers: Sequence[int]) -> Tensor:
     """Returns the hidden state at each word's last subword, `[layers, words, hidden]`.
 
     A state right after the start token is an outlier, so some text comes first.
@@ -44,8 +44,8 @@ class Probe:
         self._decoder = decoder
         vocabulary = decoder.subject.vocabulary
         depth = decoder.depth
-        early = {min(max(round(share * depth), 1), depth - 1) for share in hp.PROBE_DEPTHS}
-        self.layers = sorted(early)
+        probed = {min(max(round(share * depth), 1), depth - 1) for share in hp.PROBE_DEPTHS}
+        self.layers = sorted(probed)
         if options.every_layer:
             self.layers = list(range(min(1, depth - 1), depth))
 
@@ -58,7 +58,7 @@ class Probe:
         self._tail = [id_ for part in parts for id_ in part]
 
     @torch.no_grad()
-    def run(self, words: Pieces, context: Context) -> list[tuple[int | None, list[int]]]:
+    def run(self, words: WordIds, context: Context) -> list[tuple[int | None, list[int]]]:
         """Returns each word's earliest layer that decodes it, or None, and its best decoding."""
         results: list[tuple[int | None, list[int]]] = [(None, [])] * len(words)
         for start in range(0, len(words), _BATCH_WORDS):
@@ -71,7 +71,8 @@ class Probe:
                 decoded = self._decode(layer, states, {i: batch[i][:1] for i in pending})
                 started = {i: batch[i] for i in pending if decoded[i] == list(batch[i][:1])}
                 decoded |= self._decode(layer, states, started)
-                # Of the failed decodings, the longest is kept. A tie goes to the middle layer.
+                # Of the failed decodings, the longest is kept. Up to the middle layer a later one
+                # wins a tie, and after it an earlier one.
                 wins_ties = 2 * number < len(self.layers)
                 for i, ids in decoded.items():
                     longest = len(results[start + i][1])
@@ -82,7 +83,7 @@ class Probe:
                         results[start + i] = (None, ids)
         return results
 
-    def _states(self, words: Pieces) -> Tensor:
+    def _states(self, words: WordIds) -> Tensor:
         """Returns the states to patch in, `[layers, words, hidden]`."""
         states = word_states(self._decoder, words, self.layers)
         if self._options.contrast:  # Otherwise the last subword dominates the state.
@@ -102,7 +103,7 @@ class Probe:
         sequences = [[*self._tail, *ids[:-1]] for ids in wanted.values()]
         starts = torch.tensor([0, *accumulate(map(len, sequences[:-1]))])
         patch = Patch(
-            layer if self._options.patch == "layer" else 0,
+            layer if self._options.patch == "layer" else 0,  # 0 is the embeddings.
             (starts[:, None] + self._slots).flatten(),
             states[list(wanted)].repeat_interleave(len(self._slots), dim=0),
         )

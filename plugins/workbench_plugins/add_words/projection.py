@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench import Decoder, Random
-from workbench_plugins.add_words.lexicon import Pieces, word_states
+from workbench_plugins.add_words.lexicon import WordIds, word_states
 from workbench_plugins.training import hyperparameters as hp
 
 
@@ -25,7 +25,7 @@ def procrustes(states: Tensor, rows: Tensor) -> Tensor:
 
 @torch.no_grad()
 def projected_rows(
-    decoder: Decoder, words: Pieces, layers: list[int], random: Random
+    decoder: Decoder, words: WordIds, layers: list[int], random: Random
 ) -> tuple[Tensor, Tensor]:
     """Returns input and output rows, each `[words, hidden]`. `layers` has a layer for each word."""
     subject = decoder.subject

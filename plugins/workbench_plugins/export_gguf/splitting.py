@@ -14,14 +14,14 @@ from workbench import MARK_SPACES, PREPEND_MARKER, WORD_MARKER, Vocabulary, Work
 _NFC = {"type": "NFC"}
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?LETTER+|DIGITS"
-    r"| ?[^\sNOT_SIGN\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"| ?[^\sALPHABETIC\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 
 def _split_regex(digits: str, letters: str = r"\p{L}") -> str:
     """Returns the Llama 3 style split regex, with these patterns for digits and letters."""
     letter = letters if letters == r"\p{L}" else f"[{letters}]"
-    return _SPLIT.replace("LETTER", letter).replace("NOT_SIGN", letters).replace("DIGITS", digits)
+    return _SPLIT.replace("LETTER", letter).replace("ALPHABETIC", letters).replace("DIGITS", digits)
 
 
 # Maps the pre-tokenizers, in order, and ignore_merges to llama.cpp's name for the combination.
@@ -37,7 +37,10 @@ _BYTE_LEVEL = {
 
 @dataclass(frozen=True)
 class Splitting:
-    """The llama.cpp tokenizer that matches a vocabulary, and the known differences from it."""
+    """The llama.cpp tokenizer that matches a vocabulary, and the known differences from it.
+
+    The export reports those differences to the user, and allows for them when it compares ids.
+    """
 
     model: str
     """The tokenizer type: `gpt2` for byte-level BPE, or `llama` for SentencePiece-style."""
@@ -47,7 +50,7 @@ class Splitting:
     nfc: bool = False
     """Whether the tokenizer applies NFC, which llama.cpp does not."""
     metaspace: bool = False
-    """Whether the prefix follows Metaspace's rule, which llama.cpp lacks."""
+    """Whether a leading space gets no prefix, as in Metaspace. llama.cpp always adds one."""
 
 
 def tokenizer_mismatch(what: str) -> WorkbenchError:
@@ -100,6 +103,7 @@ def _sentencepiece(vocabulary: Vocabulary, nfc: bool) -> Splitting:
         raise tokenizer_mismatch("a SentencePiece-style tokenizer without all 256 byte pieces")
     if pipeline.bpe["ignore_merges"]:
         raise tokenizer_mismatch("ignore_merges in a SentencePiece-style tokenizer")
+    # Column 2 of a merge is its result.
     merged = [vocabulary.pieces[id_] for id_ in set(vocabulary.merges[:, 2].tolist())]
     for part in pipeline.pre_tokenizer:
         if not _is_redundant(part, merged):
@@ -116,6 +120,7 @@ def _is_redundant(part: dict[str, Any], merged: list[str]) -> bool:
     """
     match part:
         case {"type": "Metaspace", "split": False} | {"type": "Split", "pattern": {"String": " "}}:
+            # The normalizer has already turned every space into a marker.
             return True
         case {"type": "Metaspace"} | {"pattern": {"String": "▁"}, "behavior": "MergedWithNext"}:
             return not any(WORD_MARKER in piece[1:] for piece in merged)

@@ -63,7 +63,7 @@ class InputTrainer:
         return subject.with_rows(ids, arrays)
 
     @torch.no_grad()
-    def early_states(self) -> Tensor:
+    def teacher_hidden_states(self) -> Tensor:
         """Returns the teacher's early state of each new token at embedding scale, `[new, hidden]`.
 
         An untied input row can be that large. It then reaches later layers directly through the

@@ -4,9 +4,9 @@ from torch import Tensor
 
 
 def next_token_losses(log_probs: Tensor, labels: Tensor) -> Tensor:
-    """Returns the cross-entropy of each label, `[tokens, labels]`.
+    """Returns the cross-entropy of each label, `[tokens, k]`.
 
-    `log_probs` is `[tokens, vocab]`. `labels` is `[tokens, labels]`: a position may have several.
+    `log_probs` is `[tokens, vocab]`. `labels` is `[tokens, k]`: a position may have several.
     """
     return -log_probs.gather(1, labels)
 

@@ -46,12 +46,13 @@ class Monitor:
         self(Progress.of_download(name, done, total))
 
     def show(self, report: Report, event: Event | None) -> None:
-        """Updates the display. `report` already includes `event`."""
+        """Shows `report`, which already includes `event`. With no event, it draws nothing."""
         self.report = report
         if event is None or self._quiet:
             return
         if not self._live.is_started:
             self._lines.show(self.report, event)
-        elif event.kind != "domain":  # These come in bursts, and each ends with a Progress.
+        # Scores of domains come in bursts, and a `Progress` follows each burst.
+        elif event.kind != "domain":
             view = Group(progress_line(self.report), results_table(self.report))
             self._live.update(view, refresh=True)
