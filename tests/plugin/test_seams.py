@@ -13,7 +13,7 @@ import truth
 from drop_layer_plugin import workbench_steps as drop_layer_steps
 from length_init_plugin import workbench_steps as length_init_steps
 from plugin_sources import documented, install
-from workbench import Metric, PerItem, Step
+from workbench import Metric, PerItem, Step, Subject, WorkbenchError
 
 TEXT = "The river widened into marsh."
 SUPPORT = tiny.ROOT / "tests/support"
@@ -129,6 +129,7 @@ def test_a_per_item_metric_has_options_verdicts_limits_and_the_cache(workbench, 
         "'fits: documents' on a is worse"
         in workbench("run", *limited, env=environment, code=1).stderr
     )
+    assert "needs scores" in workbench("run", *limited, "--no-eval", env=environment, code=2).stderr
     assert (tmp_path / "calls").read_text() == ".."
     workbench("run", "out/recipe.yaml", "--set", "eval.metrics.0.with.tokens=9", env=environment)
     assert (tmp_path / "calls").read_text() == "...."
@@ -156,3 +157,53 @@ def test_a_metric_with_unusable_items_is_named(run, registry, llama, score, caus
     error = run(llama, ("prune", {"size": 300}), evaluate=evaluate, outcome="failed")[1].error
     assert "Metric odd" in error
     assert cause in error
+
+
+def _noisy(subject):
+    name, generator = "model.norm.weight", np.random.default_rng(0)
+    return subject.with_weights({name: lambda: generator.normal(size=subject.shapes[name])})
+
+
+def _trained_in_place(subject):
+    subject.torch_model().model.norm.weight.mul_(3)
+    weight = lambda: subject.torch_model().model.norm.weight.numpy()  # noqa: E731
+    return subject.with_weights({"model.norm.weight": weight})
+
+
+def _by_short_name(subject):
+    return subject.with_weights({"embed_tokens.weight": subject.embedding * 2})
+
+
+def _reusing_a_dict(subject):
+    rope = subject.text_config["rope_parameters"] | {"rope_theta": np.float32(2)}
+    result = subject.with_config(rope_parameters=rope)
+    rope["rope_theta"] = 10_000
+    return result
+
+
+@pytest.mark.parametrize("edit", [_noisy, _trained_in_place, _by_short_name, _reusing_a_dict])
+def test_an_edit_is_saved_as_it_was_scored(run, registry, llama, tmp_path, edit):
+    class Edit(Step):
+        name: ClassVar[str] = "edit"
+
+        def run(self, subject, context):
+            return edit(subject)
+
+    registry.steps["edit"] = Edit
+    (text := tmp_path / "a.txt").write_text(TEXT)
+    saved, report = run(llama, ("edit", {}), evaluate={"domains": {"a": str(text)}})
+    scores = report.stages[1].domains["a"]
+    assert abs(scores["delta"]) > 1e-3
+    assert scores["bits_per_byte"] == pytest.approx(truth.score(saved, [TEXT])[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("key", ["vocab_size", "num_layers", "rope_theta"])
+def test_a_setting_that_would_do_nothing_is_refused(llama, key):
+    with pytest.raises(WorkbenchError, match=key):
+        Subject.load(str(llama)).with_config(**{key: 5})
+
+
+def test_a_tensor_of_the_wrong_shape_is_named(llama):
+    subject = Subject.load(str(llama)).with_weights({"model.norm.weight": np.ones(3)})
+    with pytest.raises(WorkbenchError, match=r"model\.norm\.weight is \[3\]"):
+        subject.torch_model()

@@ -222,8 +222,10 @@ def _load_model(
         options["device_map"] = placement.device_map(empty, device, runtime)
         options["offload_folder"] = offload_folder
     model, report = model_class.from_pretrained(
-        folder, config=config, output_loading_info=True, **options
+        folder, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
     )
+    for name, found, expected in sorted(report["mismatched_keys"]):
+        raise WorkbenchError(f"{name} is {list(found)}, but its config asks for {list(expected)}.")
     if missing := sorted(report["missing_keys"]):
         raise WorkbenchError(f"it lacks weights, such as {missing[0]}.")
     frozen: transformers.PreTrainedModel = model.eval().requires_grad_(False)

@@ -1,6 +1,6 @@
 """Defines `Subject`, the model that steps change: a tokenizer, configs and lazy tensors."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 
-from workbench.common.errors import WorkbenchError, did_you_mean
+from workbench.common.errors import WorkbenchError
 from workbench.common.files import Json
 from workbench.common.source import Source
 from workbench.model.checkpoint import Checkpoint
 from workbench.model.configs import MODEL, Configs, changed_settings, set_rows, text_config
+from workbench.model.edits import Change, checked_settings, edited_tensors
 from workbench.model.needed_tokens import find_needed_tokens
 from workbench.model.parts import Part, config_without, name_without_vision, tensors_of
 from workbench.model.renumber import renumbered, stop_ids, suppress, suppress_stop_copies
 from workbench.model.rows import Fill, combine_rows, fill_with_mean, pad_rows
 from workbench.model.tensors import (
     ArrayTensor,
-    LazyTensor,
     StoredTensor,
     Table,
     Tensors,
@@ -91,28 +91,13 @@ class Subject:
         """Returns a tensor's values, read-only. An unchanged tensor is memory-mapped."""
         return self.tensors[name].read()
 
-    def with_weights(
-        self, changes: Mapping[str, Table | Callable[[], Table] | LazyTensor | None]
-    ) -> Self:
+    def with_weights(self, changes: Mapping[str, Change]) -> Self:
         """Replaces, adds or drops any tensors.
 
         A value is an array, a function that gives one of the present shape, a `LazyTensor` to put
         under this name, or None to drop the tensor. Values are stored in the tensor's dtype.
         """
-        tensors = dict(self.tensors)
-        for name, change in changes.items():
-            if name not in tensors and (change is None or callable(change)):
-                raise WorkbenchError(
-                    f"The model has no tensor {name}.{did_you_mean(name, tensors)}"
-                )
-            if change is None:
-                del tensors[name]
-            elif isinstance(change, LazyTensor):
-                tensors[name] = change
-            else:
-                template = tensors.get(name, self.tensors[self.embedding_name])
-                tensors[name] = template.replaced(change)
-        return replace(self, tensors=tensors)
+        return replace(self, tensors=edited_tensors(self.tensors, changes, self.embedding_name))
 
     @property
     def spare_tensors(self) -> set[str]:
@@ -191,7 +176,8 @@ class Subject:
     def with_config(self, **settings: Any) -> Self:
         """Changes settings of the language model in `config.json`, such as `num_hidden_layers`."""
         configs = deepcopy(self.configs)
-        text_config(configs[MODEL]).update(settings)
+        known = self.text_config.keys() | text_config(self._config).keys()
+        text_config(configs[MODEL]).update(checked_settings(settings, known))
         return replace(self, _configs=configs)
 
     @property

@@ -51,6 +51,10 @@ class Metric(ABC):
     """An instance of `Options`. The run sets it, and `context`, before it calls `measure`."""
     context: MetricContext
 
+    def __init_subclass__(cls) -> None:
+        if not (isinstance(cls.Options, type) and issubclass(cls.Options, Metric.Options)):
+            raise TypeError(f"{cls.__name__}.Options must be a subclass of Metric.Options")
+
     @abstractmethod
     def measure(
         self, subject: "Subject", documents: Sequence[str]

@@ -39,7 +39,7 @@ def _metric_violations(plan: Plan, stage: Stage, base: Stage) -> Iterator[str]:
             for title, value in scores["metrics"][name].items():
                 delta = value - before.get(title, value)
                 regression = -delta if metrics[name].higher_is_better else delta
-                if regression > limit:
+                if not regression <= limit + 1e-9:  # NaN breaks it, and rounding error does not.
                     yield (
                         f"{stage.label}: '{name}: {title}' on {domain} is worse by "
                         f"{abs(delta):.4f}, above {limit:g}."

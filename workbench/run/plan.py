@@ -80,8 +80,9 @@ def prepare(
     It writes nothing to the run folder, so a failure here leaves an earlier run intact.
     """
     size_cap()  # Raises now if the cache size setting is invalid.
-    if recipe.limits.delta is not None and not evaluate:
-        raise UsageError("limits.delta needs scores, so this recipe cannot run with --no-eval.")
+    if (recipe.limits.delta is not None or recipe.limits.metrics) and not evaluate:
+        limit = "metrics" if recipe.limits.metrics else "delta"
+        raise UsageError(f"limits.{limit} needs scores, so this recipe cannot run with --no-eval.")
     texts = read_texts(recipe.eval) if evaluate else {}
     listener(Progress(label=f"loading {recipe.model.name}"))
     base = Subject.load(recipe.model, runtime)

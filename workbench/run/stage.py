@@ -1,12 +1,13 @@
 """Runs one step of a run, or restores its result from the cache."""
 
 import shutil
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from workbench.common.errors import WorkbenchError
+from workbench.model.edits import computed_once
 from workbench.model.subject import Subject, isolated
 from workbench.plugin.registry import is_built_in
 from workbench.plugin.step import Context, Step
@@ -56,11 +57,16 @@ def run_stage(step: Step, subject: Subject, context: Context) -> stage_cache.Res
 
 def _run(step: Step, subject: Subject, context: Context) -> Subject:
     """Calls the step. A third-party step gets an isolated copy, since it may edit in place."""
-    with nullcontext(subject) if is_built_in(type(step)) else isolated(subject) as given:
+    if is_built_in(type(step)):
+        return step.run(subject, context)
+    folder = context.scratch.parent if context.scratch.is_dir() else None
+
+    def detached(model: Subject) -> Subject:
+        return model.with_weights(computed_once(model.tensors, folder)).on(subject.checkpoint)
+
+    with isolated(subject) as given:
         result = step.run(given, context)
-    if not isinstance(result, Subject):
-        raise WorkbenchError("its run method must return a model.")
-    if given is subject:
-        return result
-    context.scored = context.scored and context.scored.on(subject.checkpoint)
-    return subject if result is given else result.on(subject.checkpoint)
+        if not isinstance(result, Subject):
+            raise WorkbenchError("its run method must return a model.")
+        context.scored = context.scored and detached(context.scored)
+        return subject if result is given else detached(result)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from workbench.common.errors import WorkbenchError
 from workbench.model.subject import Subject
 from workbench.model.tensors import Table
 from workbench.plugin.step import Context
@@ -70,6 +71,9 @@ class Target:
         if not len(ids):
             return result
         rows = {name: np.asarray(rows_for(name)) for name in self._subject.table_names}
+        for name, values in rows.items():
+            if values.shape != (expected := (len(ids), *self._subject.shapes[name][1:])):
+                raise WorkbenchError(f"The new rows of {name} are {values.shape}, not {expected}.")
         return result.with_rows(np.array(ids), rows)
 
     def with_means(
