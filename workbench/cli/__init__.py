@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -43,8 +42,6 @@ for _name, _command in _COMMANDS.items():
 @rare_garbage_collection()
 def main() -> None:
     """Runs the command line, and prints expected errors without a traceback."""
-    # torch maps new memory for each large tensor, which is faster with transparent huge pages.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     atexit.register(gc.freeze)  # Skips the garbage collection at exit.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
