@@ -125,7 +125,9 @@ def test_data_is_on_disk_before_each_rename(prune, out, monkeypatch):
     def checked(rename):
         def checked_rename(source, target):
             source = Path(source)
-            if not any(part.endswith(".partial") for part in Path(target).parts):
+            staged = any(part.endswith(".partial") for part in Path(target).parts)
+            # numba renames its own cache files when it first compiles the export's kernels.
+            if not staged and Path(target).suffix not in (".nbi", ".nbc"):
                 stats = (path.stat() for path in (source, *source.rglob("*")))
                 assert {(stat.st_ino, stat.st_size) for stat in stats} <= flushed, target
                 published.append(Path(target).name)

@@ -129,6 +129,8 @@ class Workbench(App[None]):
 
     def _show(self) -> None:
         """Redraws the heading, the recipe, the active tab and the status line."""
+        if not self.is_running:  # A worker may finish while the widgets are being removed.
+            return
         work = self.work
         view = self.view
         self._main.query_one("#heading", Static).update(status.heading(work))
