@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from workbench.common.errors import WorkbenchError
+from workbench.model.rows import Fill, fill_with_mean
 from workbench.model.subject import Subject
 from workbench.model.tensors import Table
 from workbench.plugin.step import Context
@@ -79,7 +80,7 @@ class Target:
     def with_means(
         self,
         sources: Sequence[list[int]],
-        fill: Callable[[Table, int], Table] | None = None,
+        fill: Fill = fill_with_mean,
         how: str = "the mean of all rows",
     ) -> Subject:
         """Returns the transplanted model, in which each token has the mean row of its old ids.
@@ -88,8 +89,6 @@ class Target:
         """
         sources = [self.specials.get(id_, ids) for id_, ids in enumerate(sources)]
         self._explain(sources, how, {})
-        if fill is None:
-            return self._subject.replace_vocabulary(self.vocabulary, sources)
         return self._subject.replace_vocabulary(self.vocabulary, sources, fill=fill)
 
     def _explain(

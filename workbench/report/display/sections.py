@@ -160,7 +160,7 @@ def _metric_sections(domains: dict[str, list[Json]], baselines: Baselines) -> It
 
 def _with_change(cell: Text, delta: float, interval: Sequence[float] | None, word: str) -> Text:
     """Appends a delta, its interval's half width and its verdict: ` +0.065 ±0.010 WORSE`."""
-    word = word.replace("worse", "WORSE")
+    word = _emphasized(word)
     cell.append(f" {delta:+z.3f}", VERDICT_STYLES[word])
     if interval:
         low, high = interval
@@ -260,7 +260,12 @@ def speed_cell(metrics: Json) -> Text:
 
 def verdict(delta: float, interval: tuple[float, float] | None) -> str:
     """Returns the verdict for display, with `WORSE` in capitals so that it stands out."""
-    return verdict_of(delta, interval).replace("worse", "WORSE")
+    return _emphasized(verdict_of(delta, interval))
+
+
+def _emphasized(word: str) -> str:
+    """Capitalizes the one verdict that needs attention."""
+    return word.replace("worse", "WORSE")
 
 
 def columns(rows: list[Json]) -> list[str]:
